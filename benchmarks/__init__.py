@@ -1,0 +1,1 @@
+"""Benchmarks of switchflow. Run them as modules from the repository's root."""

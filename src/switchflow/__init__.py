@@ -1,0 +1,42 @@
+"""Conditional sampling with exact flows of the one-neuron ODE x' = w (a.x + b)_+."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from switchflow.constructions.choice import construct as construct
+    from switchflow.constructions.conditional import from_density as from_density
+    from switchflow.flow import blocks as blocks
+    from switchflow.flow.control import Control as Control
+    from switchflow.maps.error import measure as measure
+    from switchflow.maps.rearrangement import knothe_rosenblatt as knothe_rosenblatt
+    from switchflow.sampler.calibration import check as check
+    from switchflow.sampler.loading import load as load
+    from switchflow.sampler.sampler import Sampler as Sampler
+    from switchflow.train.fitting import fit as fit
+
+# Names load on first use, so that drawing never waits for the libraries that fitting needs.
+_HOMES = {
+    "Control": "flow.control",
+    "Sampler": "sampler.sampler",
+    "blocks": "flow",
+    "check": "sampler.calibration",
+    "construct": "constructions.choice",
+    "fit": "train.fitting",
+    "from_density": "constructions.conditional",
+    "knothe_rosenblatt": "maps.rearrangement",
+    "load": "sampler.loading",
+    "measure": "maps.error",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'switchflow' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"switchflow.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

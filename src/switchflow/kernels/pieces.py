@@ -1,0 +1,132 @@
+"""The exact flow of a list of pieces, over tiles of points.
+
+A tile holds `WIDTH` points by coordinate: coordinate j is `tile[j * WIDTH : (j + 1) * WIDTH]`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from switchflow.arrays import Floats
+from switchflow.kernels.jit import kernel
+from switchflow.kernels.lanes import (
+    WIDTH,
+    add,
+    aligned_zeros,
+    fma,
+    load,
+    relu,
+    splat,
+    store,
+    where_positive,
+)
+from switchflow.kernels.threads import for_each_chunk
+
+# Multiply-adds in one thread's chunk: about a millisecond, far above the cost of handing it over.
+_CHUNK_WORK = 50_000_000
+
+
+class SparseRows(NamedTuple):
+    """Row k has `values[starts[k]:starts[k + 1]]`, for the coordinates at those tile `offsets`."""
+
+    starts: NDArray[np.uint64]
+    offsets: NDArray[np.uint32]
+    values: Floats
+
+
+class Program(NamedTuple):
+    """Pieces as increments: z = a.x + b, then x += u z_+ and log det += s 1{z > 0}."""
+
+    a: SparseRows
+    b: Floats
+    u: SparseRows
+    s: Floats
+    dim: int
+
+
+def compile_program(a: Floats, b: Floats, u: Floats, s: Floats) -> Program:
+    """Lay pieces out for the kernels, without the zero entries of a and u."""
+    return Program(_sparse_rows(a), np.array(b), _sparse_rows(u), np.array(s), a.shape[1])
+
+
+def _sparse_rows(matrix: Floats) -> SparseRows:
+    rows, columns = np.nonzero(matrix)
+    starts = np.searchsorted(rows, np.arange(len(matrix) + 1)).astype(np.uint64)
+    return SparseRows(starts, (columns * WIDTH).astype(np.uint32), matrix[rows, columns])
+
+
+def chunk_rows(program: Program) -> int:
+    """How many points make one thread's chunk."""
+    work = len(program.a.values) + len(program.u.values) + len(program.b) + 40 * program.dim
+    return WIDTH * (1 + _CHUNK_WORK // (work * WIDTH))
+
+
+def flow(program: Program, points: Floats, with_log_det: bool) -> tuple[Floats, Floats]:
+    """Move (n, dim) points through the pieces. The log det is empty unless it is asked for."""
+    points = np.require(points, requirements="CW")
+    moved, log_det = np.empty_like(points), np.empty(len(points) if with_log_det else 0)
+
+    def work(start: int, stop: int) -> None:
+        flow_rows(program, program.b, points[start:stop], moved[start:stop], log_det[start:stop])
+
+    for_each_chunk(work, len(points), chunk_rows(program))
+    return moved, log_det
+
+
+@kernel
+def flow_rows(program: Program, b: Floats, points: Floats, moved: Floats, log_det: Floats) -> None:
+    """Fill `moved`, and `log_det` unless it is empty, using `b` as the pieces' biases."""
+    tile = new_tile(program.dim)
+    for start in range(0, len(points), WIDTH):
+        stop = start + WIDTH
+        read_tile(tile, 0, points[start:stop])
+        flow_tile(program, b, tile, len(log_det) > 0)
+        write_tile(tile, 0, moved[start:stop], log_det[start:stop])
+
+
+@kernel
+def new_tile(dim: int) -> Floats:
+    """Room for `dim` coordinates, and after them the log det."""
+    return aligned_zeros((dim + 1) * WIDTH, np.float64)
+
+
+@kernel
+def read_tile(tile: Floats, first: int, points: Floats) -> None:
+    """Copy up to `WIDTH` points into the coordinates from `first` on."""
+    for j in range(points.shape[1]):
+        coordinate = tile[(first + j) * WIDTH : (first + j + 1) * WIDTH]
+        for i in range(len(points)):
+            coordinate[i] = points[i, j]
+        # Spare lanes would otherwise be moved again and again, and could overflow.
+        coordinate[len(points) :] = 0.0
+
+
+@kernel
+def write_tile(tile: Floats, first: int, points: Floats, log_det: Floats) -> None:
+    """Copy out the coordinates from `first` on, and the log det."""
+    for j in range(points.shape[1]):
+        coordinate = tile[(first + j) * WIDTH :]
+        for i in range(len(points)):
+            points[i, j] = coordinate[i]
+    totals = tile[len(tile) - WIDTH :]
+    for i in range(len(log_det)):
+        log_det[i] = totals[i]
+
+
+@kernel
+def flow_tile(program: Program, b: Floats, tile: Floats, with_log_det: bool) -> None:
+    """Move one tile through every piece."""
+    a, u, s = program.a, program.u, program.s
+    log_det = splat(0.0)
+    for k in range(len(b)):
+        z = splat(b[k])
+        for entry in range(a.starts[k], a.starts[k + 1]):
+            z = fma(a.values[entry], load(tile, a.offsets[entry]), z)
+        z = relu(z)
+        for entry in range(u.starts[k], u.starts[k + 1]):
+            at = u.offsets[entry]
+            store(tile, at, fma(u.values[entry], z, load(tile, at)))
+        if with_log_det and s[k] != 0.0:
+            log_det = add(log_det, where_positive(z, s[k]))
+    store(tile, len(tile) - WIDTH, log_det)

@@ -1,0 +1,40 @@
+"""Progress bars on standard error, for Python and the command line alike."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+# Work that ends sooner shows nothing, and does not pay for importing Rich.
+QUIET_SECONDS = 1.0
+
+
+@contextmanager
+def progress(description: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+    """Yield `advance(steps=1)`. The bar shows only in a terminal or notebook, and then clears."""
+    started, done = time.monotonic(), 0
+    show: Callable[[int], None] | None = None
+
+    with ExitStack() as stack:
+
+        def advance(steps: int = 1) -> None:
+            nonlocal done, show
+            done += steps
+            if show is None and time.monotonic() - started > QUIET_SECONDS:
+                show = stack.enter_context(_bar(description, total))
+            if show is not None:
+                show(done)
+
+        yield advance
+
+
+@contextmanager
+def _bar(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    hidden = not (console.is_terminal or console.is_jupyter)
+    with Progress(console=console, transient=True, redirect_stdout=False, disable=hidden) as bar:
+        task = bar.add_task(escape(description), total=total)
+        yield lambda done: bar.update(task, completed=done)
