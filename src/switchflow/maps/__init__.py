@@ -1,0 +1,1 @@
+"""Domains, densities and target maps, and how far a flow is from a map."""

@@ -1,0 +1,215 @@
+"""The user's map, checked, with the derivatives and the inverse that constructions need."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from switchflow.arrays import Floats, Mask
+from switchflow.maps.domain import Domain, Function, show
+
+_PROBES = 1024
+# Against the sizes of the domain and its image, a smaller slope is lost in rounding.
+_FLAT = 1e-9
+
+
+class TargetMap:
+    """A map `phi` of (n, d) points to (n, d) points, which is only ever called inside `domain`.
+
+    Making one checks shapes and values. `require_injective` and `require_diffeomorphism` look for
+    folds and flat places. If `phi` has a method `log_det(x)`, it replaces finite differences.
+
+    Attributes:
+        probes, images: The points of the domain that the checks use, and where they go.
+        widths: The sides of the bounding box of `images`.
+    """
+
+    def __init__(self, phi: Function, domain: Domain) -> None:
+        if not callable(phi):
+            raise TypeError(f"phi must be a function of (n, d) points, not {phi!r}")
+        self.phi, self.domain, self.dim = phi, domain, domain.dim
+        self._epsilon = float(np.finfo(np.float64).eps)
+        self.probes = np.vstack([domain.points(_PROBES), domain.landmarks()])
+        self.images = self(self.probes)
+        self.widths: Floats = np.ptp(self.images, axis=0)
+        for component in np.flatnonzero(self.widths == 0):
+            raise ValueError(
+                f"phi is flat: component {component} is {self.images[0, component]:.6g} at "
+                f"x = {show(self.probes[0])} and at every other point tried"
+            )
+
+    def __call__(self, x: Floats) -> Floats:
+        if len(x) == 0:
+            return np.empty_like(x)
+        with np.errstate(all="ignore"):
+            y = np.asarray(self.phi(x.copy()))
+        if self.dim == 1 and y.shape == (len(x),):
+            y = y[:, None]
+        if y.shape != x.shape or y.dtype.kind not in "fiu":
+            raise ValueError(
+                f"phi must return real numbers of shape {x.shape}, one row per point, but for the "
+                f"points from x = {show(x[0])} on it returned {y.dtype} of shape {y.shape}"
+            )
+        if y.dtype.kind == "f":
+            self._epsilon = max(self._epsilon, float(np.finfo(y.dtype).eps))
+        if not np.isfinite(y).all():
+            row, component = np.argwhere(~np.isfinite(y))[0]
+            raise ValueError(
+                f"component {component} of phi is {y[row, component]} at x = {show(x[row])}"
+            )
+        return y.astype(np.float64)
+
+    @property
+    def noise(self) -> float:
+        """The rounding error of phi, as a share of the widths of the domain or its image."""
+        inputs = abs(self.probes).max(axis=0) / self.domain.widths
+        outputs = abs(self.images).max(axis=0) / self.widths
+        return self._epsilon * max(1.0, inputs.max(), outputs.max())
+
+    def jacobian(self, x: Floats) -> Floats:
+        """d phi_i / d x_j as (n, d, d), by central differences, one-sided at the boundary."""
+        sides = (self.domain.boxes[..., 1] - self.domain.boxes[..., 0]).min(axis=0)
+        steps = np.minimum(self.noise ** (1 / 3) * self.domain.widths, sides / 2)
+        jacobian = np.empty((len(x), self.dim, self.dim))
+        for axis, step in enumerate(np.diag(steps)):
+            below, above = (
+                np.where(self.domain.contains(end)[:, None], end, x) for end in (x - step, x + step)
+            )
+            jacobian[:, :, axis] = (self(above) - self(below)) / (above - below)[:, [axis]]
+        return jacobian
+
+    def log_det(self, x: Floats) -> Floats:
+        """log |det| of the Jacobian at each point. A fold among the points is an error."""
+        if hasattr(self.phi, "log_det"):
+            return np.asarray(self.phi.log_det(x), dtype=np.float64).reshape(len(x))
+        jacobian = self.jacobian(x)
+        self._refuse_folds(x, jacobian)
+        return np.linalg.slogdet(jacobian).logabsdet
+
+    def inverse(self, y: Floats, start: Floats | None = None) -> tuple[Floats, Mask]:
+        """Solve phi(x) = y in the domain by damped Newton steps: x, and which rows were solved.
+
+        The default `start` is the probe whose image is nearest.
+        """
+        if start is None:
+            start = self.probes[self._image_tree.query(y / self.widths)[1]]
+        x, tolerance = start.copy(), max(1e-10, 100 * self.noise)
+        residual = (y - self(x)) / self.widths
+        reach, active = np.ones(len(x)), np.arange(len(x))
+        for _ in range(60):
+            size = np.linalg.norm(residual[active], axis=1)
+            going = (size > tolerance) & (reach[active] > 1e-3)
+            active, size = active[going], size[going]
+            if len(active) == 0:
+                break
+            slope = self._scaled(self.jacobian(x[active])) + _FLAT**2 * np.eye(self.dim)
+            step = np.linalg.solve(slope, residual[active, :, None])[..., 0] * self.domain.widths
+            trial = self.domain.nearest(x[active] + reach[active, None] * step)
+            left = (y[active] - self(trial)) / self.widths
+            better = np.linalg.norm(left, axis=1) < (1 - reach[active] / 10) * size
+            x[active[better]], residual[active[better]] = trial[better], left[better]
+            reach[active] = np.where(better, np.minimum(2 * reach[active], 1), reach[active] / 4)
+        return x, np.linalg.norm(residual, axis=1) <= tolerance
+
+    @cached_property
+    def orientation(self) -> int:
+        """+1 where phi keeps orientation, -1 where it reverses it."""
+        return 1 if np.linalg.slogdet(self._probe_jacobian).sign.sum() >= 0 else -1
+
+    @cached_property
+    def dependence(self) -> Mask:
+        """(d, d): whether output i changed with input j, when that input alone was drawn anew."""
+        x, y = self.probes[:_PROBES], self.images[:_PROBES]
+        depends = np.empty((self.dim, self.dim), bool)
+        fresh = np.random.default_rng(0).permutation(x)
+        for axis in range(self.dim):
+            moved = np.where(np.arange(self.dim) == axis, fresh, x)
+            inside = self.domain.contains(moved)
+            change = abs(self(moved[inside]) - y[inside]).max(axis=0, initial=0)
+            depends[:, axis] = change > 16 * self.noise * self.widths
+        return depends
+
+    @cached_property
+    def fixed(self) -> Mask:
+        """(d,): the coordinates that phi leaves as they are."""
+        return abs(self.images - self.probes).max(axis=0) <= 16 * self.noise * self.widths
+
+    @cached_property
+    def is_triangular(self) -> bool:
+        """Whether output k depends on inputs 0..k alone, and increases with input k."""
+        diagonal = np.einsum("nkk->nk", self._scaled(self._probe_jacobian))
+        rises = (diagonal.min(axis=0) > -self._slope_noise) & (diagonal.max(axis=0) > 0)
+        return bool(rises.all() and not np.triu(self.dependence, 1).any())
+
+    def require_injective(self) -> None:
+        """Raise a `ValueError` that names a point where phi folds or covers its image twice."""
+        self._refuse_folds(self.probes, self._probe_jacobian)
+        if not (self.is_triangular and self.domain.is_box):
+            self._refuse_overlaps()
+
+    def require_diffeomorphism(self) -> None:
+        """The same, and also for a point inside the domain where the Jacobian is singular."""
+        self._refuse_folds(self.probes, self._probe_jacobian)
+        self._refuse_flats()
+        self.require_injective()
+
+    @cached_property
+    def _probe_jacobian(self) -> Floats:
+        return self.jacobian(self.probes)
+
+    @cached_property
+    def _image_tree(self) -> KDTree:
+        return KDTree(self.images / self.widths)
+
+    @property
+    def _slope_noise(self) -> float:
+        """The error of a one-sided difference."""
+        return 10 * self.noise ** (1 / 3)
+
+    def _scaled(self, jacobian: Floats) -> Floats:
+        return jacobian * self.domain.widths / self.widths[:, None]
+
+    def _weakest(self, jacobian: Floats) -> tuple[Floats, Floats]:
+        """The least singular values, and the components that their directions lie closest to."""
+        directions, values, _ = np.linalg.svd(self._scaled(jacobian))
+        return values[:, -1], abs(directions[:, :, -1]).argmax(axis=1)
+
+    def _refuse_folds(self, x: Floats, jacobian: Floats) -> None:
+        turned = np.linalg.slogdet(jacobian).sign == -self.orientation
+        slopes, components = self._weakest(jacobian[turned])
+        if (slopes > self._slope_noise).any():
+            worst = slopes.argmax()
+            usual = self.probes[np.argmax(self.orientation * np.linalg.det(self._probe_jacobian))]
+            raise ValueError(
+                f"phi folds: component {components[worst]} turns back at "
+                f"x = {show(x[turned][worst])}, where the Jacobian's determinant has the opposite "
+                f"sign to that at x = {show(usual)}"
+            )
+
+    def _refuse_flats(self) -> None:
+        margin = 1e-3 * self.domain.widths
+        inner = self.domain.contains(self.probes - margin)
+        inner &= self.domain.contains(self.probes + margin)
+        slopes, components = self._weakest(self._probe_jacobian[inner])
+        if (slopes < _FLAT).any():
+            worst = slopes.argmin()
+            raise ValueError(
+                f"phi is flat: component {components[worst]} has no slope of its own at "
+                f"x = {show(self.probes[inner][worst])}, so phi has no smooth inverse there"
+            )
+
+    def _refuse_overlaps(self) -> None:
+        """Solve for each image from the farthest probe that lands near it."""
+        x, y = self.probes[:256], self.images[:256]
+        near = self.probes[self._image_tree.query(y / self.widths, k=8)[1]]
+        farthest = np.linalg.norm((near - x[:, None]) / self.domain.widths, axis=2).argmax(axis=1)
+        other, solved = self.inverse(y, near[np.arange(len(x)), farthest])
+        apart = solved & (abs((other - x) / self.domain.widths).max(axis=1) > 0.01)
+        # Where phi is nearly flat, the whole way between two such points has one image.
+        midway = self(self.domain.nearest((x + other)[apart] / 2))
+        distinct = abs((midway - y[apart]) / self.widths).max(axis=1) > self._slope_noise
+        for row in np.flatnonzero(apart)[distinct]:
+            raise ValueError(
+                f"phi folds over itself: x = {show(x[row])} and x = {show(other[row])} both go to "
+                f"{show(y[row])}"
+            )
