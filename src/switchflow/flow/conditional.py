@@ -1,0 +1,142 @@
+"""A control on the targets whose biases depend on a context: the block-triangular form (1.6)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from switchflow.arrays import Floats, Integers, finite
+from switchflow.flow.control import Control
+from switchflow.kernels.conditional import Dense, compile_dense, fill_layer, flow_groups, flow_pairs
+
+# Working out a context's biases by itself costs as much as this many points on the joint route.
+_POINTS_PER_CONTEXT = 8
+
+
+class Layer(NamedTuple):
+    """The units (features @ weight + bias)_+, where `features` are the context and earlier units."""
+
+    weight: Floats
+    bias: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class ConditionalControl:
+    """For each context y, the control `pieces` with its biases raised by `features(y) @ coupling`.
+
+    The features are y itself and then the units of each ReLU layer. A unit is one shear of a
+    coordinate that starts at zero, so the whole is a single control, `joint`, on (y, units, x).
+    Once the biases are known a point costs the same whatever the size of the context.
+    """
+
+    pieces: Control
+    coupling: Floats
+    layers: tuple[Layer, ...] = ()
+
+    def __post_init__(self) -> None:
+        # The kernels do not check indices, and these arrays may come from a file.
+        known = self.context_dim
+        for weight, bias in self.layers:
+            if finite(bias, "bias").ndim != 1 or finite(weight, "weight").shape != (
+                known,
+                len(bias),
+            ):
+                raise ValueError(f"a layer on {known} features has weights of shape {weight.shape}")
+            known += len(bias)
+        if finite(self.coupling, "coupling").shape != (known, len(self.pieces)):
+            raise ValueError(
+                f"coupling must have shape {(known, len(self.pieces))}, not {self.coupling.shape}"
+            )
+
+    @classmethod
+    def from_joint(cls, control: Control, given: int) -> "ConditionalControl":
+        """Split a control on (y, x) that never moves y, its first `given` coordinates."""
+        if control.w[:, :given].any():
+            raise ValueError(f"the control moves its first {given} coordinates")
+        pieces = Control(control.w[:, given:], control.a[:, given:], control.b, control.duration)
+        return cls(pieces, control.a[:, :given].T.copy())
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "ConditionalControl":
+        """The inverse of `to_arrays`."""
+        layers = tuple(
+            Layer(finite(arrays[f"weight{i}"], "weight"), finite(arrays[f"bias{i}"], "bias"))
+            for i in range(sum(name.startswith("weight") for name in arrays))
+        )
+        pieces = Control(arrays["w"], arrays["a"], arrays["b"], arrays["duration"])
+        return cls(pieces, finite(arrays["coupling"], "coupling"), layers)
+
+    def to_arrays(self) -> dict[str, Floats]:
+        """The weights by name, as the model file holds them."""
+        arrays = self.pieces.to_arrays() | {"coupling": self.coupling}
+        for i, (weight, bias) in enumerate(self.layers):
+            arrays |= {f"weight{i}": weight, f"bias{i}": bias}
+        return arrays
+
+    @property
+    def context_dim(self) -> int:
+        """The number of encoded context columns."""
+        return len(self.layers[0].weight if self.layers else self.coupling)
+
+    @cached_property
+    def reversed(self) -> "ConditionalControl":
+        """The conditional control whose flow, at every context, is the inverse of this one's."""
+        return ConditionalControl(self.pieces.reversed, self.coupling[:, ::-1], self.layers)
+
+    @cached_property
+    def joint(self) -> Control:
+        """The one control on (y, units, x) that keeps y, takes the units from zero and moves x."""
+        pieces, known = self.pieces, len(self.coupling)
+        units = known - self.context_dim
+        w, a = np.zeros((2, units + len(pieces), known + pieces.dim))
+        w[:units, self.context_dim : known] = np.eye(units)
+        for weight, bias in self.layers:
+            first = len(weight) - self.context_dim
+            a[first : first + len(bias), : len(weight)] = weight.T
+        w[units:, known:] = pieces.w
+        a[units:] = np.hstack([self.coupling.T, pieces.a])
+        b = np.concatenate([*(layer.bias for layer in self.layers), pieces.b])
+        return Control(w, a, b, np.concatenate([np.ones(units), pieces.duration]))
+
+    def features(self, contexts: Floats) -> Floats:
+        """The (m, features) values that the biases are affine in."""
+        features = np.empty((len(contexts), len(self.coupling)))
+        features[:, : self.context_dim] = contexts
+        for layer, dense in zip(self.layers, self._dense_layers, strict=True):
+            fill_layer(dense, features, len(layer.weight))
+        return features
+
+    def at(self, context: Floats) -> Control:
+        """The control on the targets at one context."""
+        biases = self.pieces.b + self.features(context[None])[0] @ self.coupling
+        return Control(self.pieces.w, self.pieces.a, biases, self.pieces.duration)
+
+    def move(
+        self, points: Floats, contexts: Floats, edges: Integers, with_log_det: bool = False
+    ) -> tuple[Floats, Floats]:
+        """Move `points[edges[i]:edges[i + 1]]` at `contexts[i]`, on the calling thread.
+
+        Returns the moved points, and their log dets if asked for.
+        """
+        expected = (edges[-1], self.pieces.dim), (len(edges) - 1, self.context_dim)
+        if (points.shape, contexts.shape) != expected:
+            raise ValueError(f"expected shapes {expected}, not {points.shape, contexts.shape}")
+        points = np.require(points, np.float64, "CW")
+        moved, log_det = np.empty_like(points), np.empty(len(points) if with_log_det else 0)
+        if len(contexts) <= max(_POINTS_PER_CONTEXT, len(points) / _POINTS_PER_CONTEXT):
+            features = self.features(contexts)
+            flow_groups(self.pieces.program, self._biases, features, edges, points, moved, log_det)
+        else:
+            paired = np.repeat(contexts, np.diff(edges), axis=0)
+            flow_pairs(self.joint.program, paired, points, moved, log_det)
+        return moved, log_det
+
+    @cached_property
+    def _dense_layers(self) -> list[Dense]:
+        return [compile_dense(*layer) for layer in self.layers]
+
+    @cached_property
+    def _biases(self) -> Dense:
+        return compile_dense(self.coupling, self.pieces.b)

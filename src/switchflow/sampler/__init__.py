@@ -1,0 +1,1 @@
+"""`Sampler`: column encodings around a conditional control; calibration."""

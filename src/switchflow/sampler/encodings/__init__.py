@@ -1,0 +1,1 @@
+"""How each column is taken to the scale on which the flow works, and back."""

@@ -1,0 +1,215 @@
+"""Increasing maps of one column onto the real line.
+
+Each is written against an array namespace `xp`, so NumPy, PyTorch and ONNX run the same lines.
+Parameters are floats, or (k, 1) arrays that stand for k columns at once.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+Array = Any
+
+# sinh and exp of this, times any sane scale, stay finite.
+_MAX_EXPONENT = 500.0
+# A value on a closed bound counts as this many wall widths inside, where its density is finite.
+_ON_THE_WALL = 1e-6
+
+
+class Warp(Protocol):
+    def forward(self, xp: Any, x: Array) -> Array:
+        """From the data's side to the flow's."""
+
+    def log_slope(self, xp: Any, x: Array) -> Array:
+        """The log of the derivative of `forward` at x."""
+
+    def inverse(self, xp: Any, u: Array) -> Array:
+        """From the flow's side to the data's."""
+
+    def describe(self) -> str:
+        """A few words for `info`; none for a step that every column has."""
+
+
+@dataclass(frozen=True)
+class Standard:
+    """(x - centre) / scale."""
+
+    centre: float
+    scale: float
+
+    def forward(self, xp: Any, x: Array) -> Array:
+        return (x - self.centre) / self.scale
+
+    def log_slope(self, xp: Any, x: Array) -> Array:
+        return -xp.log(xp.asarray(self.scale, dtype=xp.float64))
+
+    def inverse(self, xp: Any, u: Array) -> Array:
+        return u * self.scale + self.centre
+
+    def describe(self) -> str:
+        return ""
+
+
+@dataclass(frozen=True)
+class Asinh:
+    """asinh((x - centre) / scale): linear within `scale` of the centre, a logarithm far from it.
+
+    Centred at one end of the data it straightens a skew; centred in the middle, heavy tails.
+    """
+
+    centre: float
+    scale: float
+
+    def forward(self, xp: Any, x: Array) -> Array:
+        return xp.asinh((x - self.centre) / self.scale)
+
+    def log_slope(self, xp: Any, x: Array) -> Array:
+        # hypot(offset, scale), without overflow and without a function that ONNX lacks.
+        offset = x - self.centre
+        size = abs(offset) + self.scale
+        return -xp.log(size * xp.sqrt((offset / size) ** 2 + (self.scale / size) ** 2))
+
+    def inverse(self, xp: Any, u: Array) -> Array:
+        return xp.sinh(xp.clip(u, -_MAX_EXPONENT, _MAX_EXPONENT)) * self.scale + self.centre
+
+    def describe(self) -> str:
+        return f"log-like beyond {self.scale:.3g} from {self.centre:.6g}"
+
+
+@dataclass(frozen=True)
+class Log:
+    """The log of the distance from a bound. `side` is 1 for a lower bound and -1 for an upper.
+
+    A value on the bound counts as lying `margin` inside.
+    """
+
+    bound: float
+    side: float
+    margin: float
+
+    def forward(self, xp: Any, x: Array) -> Array:
+        return self.side * xp.log(self._distance(xp, x))
+
+    def log_slope(self, xp: Any, x: Array) -> Array:
+        return -xp.log(self._distance(xp, x))
+
+    def inverse(self, xp: Any, u: Array) -> Array:
+        exponent = xp.clip(self.side * u, -_MAX_EXPONENT, _MAX_EXPONENT)
+        return self.bound + self.side * xp.exp(exponent)
+
+    def describe(self) -> str:
+        return "log scale"
+
+    def _distance(self, xp: Any, x: Array) -> Array:
+        distance = self.side * (x - self.bound)
+        return xp.where(distance > 0, distance, self.margin)
+
+
+@dataclass(frozen=True)
+class Wall:
+    """Opens one bound: a logarithm within `width` of it and linear further in (softplus, inverted).
+
+    `side` is 1 for a lower bound and -1 for an upper.
+    """
+
+    bound: float
+    side: float
+    width: float
+
+    def forward(self, xp: Any, x: Array) -> Array:
+        depth = _depth(xp, self.side * (x - self.bound) / self.width)
+        return self.side * (depth + xp.log(-xp.expm1(-depth)))
+
+    def log_slope(self, xp: Any, x: Array) -> Array:
+        depth = _depth(xp, self.side * (x - self.bound) / self.width)
+        return -xp.log(-xp.expm1(-depth) * self.width)
+
+    def inverse(self, xp: Any, u: Array) -> Array:
+        return self.bound + self.side * self.width * _softplus(xp, self.side * u)
+
+    def describe(self) -> str:
+        return f"log-like within {self.width:.3g} of the bound"
+
+
+@dataclass(frozen=True)
+class Walls:
+    """Opens two bounds as `Wall` opens one. A `width` far above high - low gives the logit."""
+
+    low: float
+    high: float
+    width: float
+
+    def forward(self, xp: Any, x: Array) -> Array:
+        below, above = self._open_shares(xp, x)
+        return (x - self.low) / self.width + xp.log(below / above)
+
+    def log_slope(self, xp: Any, x: Array) -> Array:
+        below, above = self._open_shares(xp, x)
+        return xp.log((1 / below + 1 / above - 1) / self.width)
+
+    def inverse(self, xp: Any, u: Array) -> Array:
+        span = (self.high - self.low) / self.width
+        grown = xp.exp(xp.clip(u, -_MAX_EXPONENT, _MAX_EXPONENT))
+        far = xp.exp(xp.asarray(-span, dtype=xp.float64))
+        # softplus(u) - softplus(u - span), in one logarithm; span is at most a few hundred.
+        x = self.low + self.width * xp.log1p(grown * (1 - far) / (1 + grown * far))
+        return xp.clip(x, self.low, self.high)
+
+    def describe(self) -> str:
+        return f"log-like within {self.width:.3g} of the bounds"
+
+    def _open_shares(self, xp: Any, x: Array) -> tuple[Array, Array]:
+        below, above = (x - self.low) / self.width, (self.high - x) / self.width
+        return -xp.expm1(-_depth(xp, below)), -xp.expm1(-_depth(xp, above))
+
+
+@dataclass(frozen=True)
+class Tails:
+    """The identity from `low` to `high` and a logarithm beyond, which draws outliers in."""
+
+    low: float
+    high: float
+    scale: float
+
+    def forward(self, xp: Any, x: Array) -> Array:
+        inside = xp.clip(x, self.low, self.high)
+        return inside + self.scale * xp.asinh((x - inside) / self.scale)
+
+    def log_slope(self, xp: Any, x: Array) -> Array:
+        return Asinh(0.0, 1.0).log_slope(xp, (x - xp.clip(x, self.low, self.high)) / self.scale)
+
+    def inverse(self, xp: Any, u: Array) -> Array:
+        inside = xp.clip(u, self.low, self.high)
+        return inside + Asinh(0.0, self.scale).inverse(xp, (u - inside) / self.scale)
+
+    def describe(self) -> str:
+        return ""
+
+
+def _depth(xp: Any, distance: Array) -> Array:
+    return xp.where(distance > 0, distance, _ON_THE_WALL)
+
+
+def _softplus(xp: Any, u: Array) -> Array:
+    return xp.clip(u, 0.0, None) + xp.log1p(xp.exp(-abs(u)))
+
+
+def warp_forward(xp: Any, warps: tuple[Warp, ...], x: Array) -> Array:
+    """Apply the warps in turn."""
+    for warp in warps:
+        x = warp.forward(xp, x)
+    return x
+
+
+def warp_with_log_slope(xp: Any, warps: tuple[Warp, ...], x: Array) -> tuple[Array, Array]:
+    """Apply the warps in turn, and add up the logs of their slopes."""
+    log_slope = xp.zeros_like(x)
+    for warp in warps:
+        log_slope, x = log_slope + warp.log_slope(xp, x), warp.forward(xp, x)
+    return x, log_slope
+
+
+def warp_inverse(xp: Any, warps: tuple[Warp, ...], u: Array) -> Array:
+    """Undo the warps, last first."""
+    for warp in reversed(warps):
+        u = warp.inverse(xp, u)
+    return u

@@ -1,0 +1,68 @@
+"""What a caller passes as targets or context, as a matrix in the model's column order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from switchflow.arrays import Floats
+from switchflow.sampler.encodings.columns import Category, Constant, Given, Target
+from switchflow.tables.frames import is_single_row, named_columns, to_array, to_table
+from switchflow.tables.table import Table, count_rows, listed, require_names
+
+PREFIXES = {"x": "x", "given": "y"}
+
+
+def default_names(argument: str, count: int) -> list[str]:
+    """The names of the columns of a plain array: x0, x1, ... or y0, y1, ..."""
+    return [f"{PREFIXES[argument]}{j}" for j in range(count)]
+
+
+def read_rows(values: Any, columns: Sequence[Target | Given], argument: str) -> tuple[Floats, bool]:
+    """The (rows, columns) matrix, and whether it came as one bare row.
+
+    Named input is matched by name, and anything else by position. A flat array is one row; only
+    where the model has one column is a longer one that column.
+    """
+    names = [column.name for column in columns]
+    if values is None:
+        if any(not isinstance(column, Constant) for column in columns):
+            raise ValueError(f"{argument} is missing: the model needs {listed(names)}")
+        values = {}
+    named = named_columns(values, names)
+    if named is not None:
+        return _read_named(named, columns, argument)
+    array = to_array(values, argument)
+    single = array.ndim < 2 and array.size == len(columns)
+    if single or (array.ndim == 1 and len(columns) == 1):
+        array = array.reshape(1 if single else len(array), len(columns))
+    if array.ndim != 2 or array.shape[1] != len(columns):
+        raise ValueError(
+            f"{argument} must have shape ({len(columns)},) for one row or (rows, {len(columns)}), "
+            f"not {array.shape}; the model's columns are {listed(names) or 'none'}"
+        )
+    if array.dtype == object or any(isinstance(column, Category) for column in columns):
+        array = table_matrix(to_table(dict(zip(names, array.T, strict=True)), names), columns)
+    return array, single
+
+
+def table_matrix(table: Table, columns: Sequence[Target | Given]) -> Floats:
+    """The table's columns in the model's order. An ignored column may be absent."""
+    matrix = np.empty((len(columns), count_rows(table) if table else 1))
+    for values, column in zip(matrix, columns, strict=True):
+        values[:] = column.read(table[column.name]) if column.name in table else column.low
+    return matrix.T
+
+
+def _read_named(
+    named: dict[str, Any], columns: Sequence[Target | Given], argument: str
+) -> tuple[Floats, bool]:
+    names = [column.name for column in columns]
+    fitted_on_arrays = names == default_names(argument, len(names))
+    if fitted_on_arrays and len(named) == len(names) and named.keys().isdisjoint(names):
+        named = dict(zip(names, named.values(), strict=True))
+    if named and not columns:
+        raise ValueError(f"the model has no context, but {argument} holds {listed(list(named))}")
+    require_names([c.name for c in columns if not isinstance(c, Constant)], list(named))
+    present = {name: named[name] for name in names if name in named}
+    return table_matrix(to_table(present, present), columns), is_single_row(present)

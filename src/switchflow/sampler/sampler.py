@@ -1,0 +1,272 @@
+"""`Sampler`: what callers may ask of p(x | y), with their input checked and their kind of output."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from switchflow.arrays import Floats, Mask, finite, whole_number
+from switchflow.files import PathLike
+from switchflow.flow.conditional import ConditionalControl
+from switchflow.flow.control import Control
+from switchflow.flow.model_file import write_model
+from switchflow.sampler.distribution import Distribution
+from switchflow.sampler.encodings.columns import Given, Target
+from switchflow.sampler.encodings.schema import to_json
+from switchflow.sampler.encodings.sides import Givens, Targets
+from switchflow.sampler.inputs import read_rows
+from switchflow.sampler.noise import BASES, entropy
+from switchflow.tables.frames import frame_library, make_frame, named_columns
+from switchflow.tables.table import CellError, DataWarning, describe_gaps
+
+Seed = int | np.random.Generator | None
+
+
+class Sampler:
+    """Draws and densities of targets x given a context y. `fit`, `from_density` and `load` make one.
+
+    Wherever rows are passed, a data frame or a dictionary is matched by name, and may hold other
+    columns; an array is matched by position. A flat array, or a dictionary of bare values, is one
+    row. Only where the model has a single such column is a longer flat array that column.
+
+    Attributes:
+        target_names: The d targets, in the order of every array of draws.
+        given_names: The c context columns.
+        base: The noise: "normal", or "uniform" on the unit cube.
+        record: How the model was made, such as the rows used and left out, and its score.
+    """
+
+    def __init__(
+        self,
+        flow: ConditionalControl,
+        targets: Sequence[Target],
+        givens: Sequence[Given],
+        base: str = "normal",
+        record: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.flow, self.base, self.record = flow, base, dict(record or {})
+        self.targets, self.givens = Targets(targets), Givens(givens)
+        self.target_names, self.given_names = self.targets.names, self.givens.names
+        if (len(targets), self.givens.width) != (flow.pieces.dim, flow.context_dim):
+            raise ValueError("the flow's dimensions do not match the columns")
+        self.distribution = Distribution(flow, self.targets, self.givens, BASES[base])
+
+    def __repr__(self) -> str:
+        return (
+            f"Sampler(targets={list(self.target_names)}, given={list(self.given_names)}, "
+            f"pieces={len(self.flow.pieces)})"
+        )
+
+    def sample(self, n: int, given: Any = None, seed: Seed = None) -> Any:
+        """Draw n times from p(x | y) for each context y.
+
+        Args:
+            n: Draws for each context.
+            given: One context, (c,), or m of them, (m, c). Leave it out if the model has none.
+            seed: Fixes the draws. Without it they are fresh at every call.
+
+        Returns:
+            An array, (n, d) for one context and (m, n, d) for m. A frame of contexts gives a long
+            frame, whose column `row` is the context's row number. A model that was fitted on
+            frames also answers a dictionary, or no context, with a frame.
+        """
+        n = whole_number(n, "n")
+        y, single = self._contexts(given)
+        draws = self.distribution.draw(y, n, entropy(seed), 0, 0, len(y) * n)
+        if library := self._library_for(given):
+            return self._frame(
+                draws, library, {} if single else {"row": np.arange(len(y)).repeat(n)}
+            )
+        return draws if single else draws.reshape(len(y), n, len(self.target_names))
+
+    def sample_batches(
+        self, n: int, given: Any = None, seed: Seed = None, *, size: int = 2**18, first_row: int = 0
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """The draws of `sample`, at most `size` at a time, in memory that does not grow with n.
+
+        Each batch is a dictionary of columns: `row`, unless `given` is one bare row, then the
+        targets. To pass the contexts in batches too, keep the seed and let `first_row` count on.
+        """
+        n, size = whole_number(n, "n"), whole_number(size, "size", least=1)
+        (y, single), fixed = self._contexts(given), entropy(seed)
+
+        def batch(start: int) -> dict[str, np.ndarray]:
+            stop = min(start + size, len(y) * n)
+            draws = self.distribution.draw(y, n, fixed, first_row * n, start, stop)
+            rows = first_row + np.arange(start, stop) // max(n, 1)
+            return self._columns(draws, {} if single else {"row": rows})
+
+        return map(batch, range(0, max(len(y) * n, 1), size))
+
+    def log_prob(self, x: Any, given: Any = None) -> Floats:
+        """The log density of each row of `x`, in the data's units, as (rows,).
+
+        A single row of `x` or of `given` is broadcast, and one frame may hold both. A row with an
+        empty cell gets NaN, and a value outside the bounds -inf. On a grid this is
+        log(mass / step), and at a point mass log(mass): exact for one target, and an average over
+        the cell for several.
+        """
+        x, y, complete = self.read_pairs(x, given)
+        return _scatter(self.distribution.log_prob(x, y), complete)
+
+    def cdf(self, x: Any, given: Any = None) -> Floats:
+        """P(X <= x | y) for each row: exact and (rows,) for one target.
+
+        For several it is (rows, d), each target's own, from 8,192 quasi-random draws.
+        """
+        x, y, complete = self.read_pairs(x, given)
+        shares = _scatter(self.distribution.cdf(x, y), complete)
+        return shares[:, 0] if len(self.target_names) == 1 else shares
+
+    def quantile(self, q: ArrayLike, given: Any = None) -> Any:
+        """Each target's quantiles at the levels `q`, laid out as `sample` lays out len(q) draws.
+
+        Exact for one target; for several, from 8,192 quasi-random draws. A bare `q` drops its axis,
+        and a frame gains a column `quantile`.
+        """
+        levels = finite(q, "q")
+        if levels.ndim > 1 or not ((levels > 0) & (levels < 1)).all():
+            raise ValueError(
+                f"q must be a level or a list of levels strictly within 0 to 1, not {q}"
+            )
+        y, single = self._contexts(given)
+        values, dim = self.distribution.quantile(levels.ravel(), y), len(self.target_names)
+        if library := self._library_for(given):
+            labels = {} if single else {"row": np.arange(len(y)).repeat(levels.size)}
+            labels["quantile"] = np.tile(levels, len(y))
+            return self._frame(values.reshape(-1, dim), library, labels)
+        return values.reshape(*(() if single else (len(y),)), *levels.shape, dim)
+
+    def outside(self, given: Any) -> Mask:
+        """Which context rows lie beyond the training range in some column, as (rows,)."""
+        return self.givens.outside(read_rows(given, self.givens.columns, "given")[0]).any(axis=1)
+
+    def control_at(self, given: Any = None) -> Control:
+        """The control on R^d that takes the base noise to the encoded draws at one context."""
+        y, _ = self._contexts(given)
+        if len(y) != 1:
+            raise ValueError(f"control_at takes one context, not {len(y)}")
+        return self.flow.at(self.givens.encode(y)[0])
+
+    @property
+    def control(self) -> Control:
+        """The block-triangular control (1.6) on (encoded context, features, targets).
+
+        Start it from `encode_given(y)`, then zeros for the features, then the noise: its last d
+        coordinates end at the encoded draws, and the context does not move.
+        """
+        return self.flow.joint
+
+    def encode(self, x: Any) -> Floats:
+        """Targets on the flow's scale. A repeated value goes to the middle of its cell."""
+        rows, single = read_rows(x, self.targets.columns, "x")
+        _refuse(~np.isfinite(rows), rows, self.target_names, "is not a finite number")
+        never = [c.impossible(v) for c, v in zip(self.targets.columns, rows.T, strict=True)]
+        _refuse(np.column_stack(never), rows, self.target_names, "is outside the model's support")
+        encoded = self.targets.encode(rows)[0]
+        return encoded[0] if single else encoded
+
+    def decode(self, u: ArrayLike) -> Floats:
+        """Points on the flow's scale, (..., d), as targets in the data's units."""
+        points, dim = finite(u, "u"), len(self.target_names)
+        if points.shape[-1:] != (dim,) and (dim > 1 or points.ndim > 1):
+            raise ValueError(f"u must have shape (n, {dim}), not {points.shape}")
+        return self.targets.decode(points.reshape(-1, dim)).reshape(points.shape)
+
+    def encode_given(self, given: Any = None) -> Floats:
+        """Contexts on the flow's scale, with one indicator column for each category."""
+        y, single = self._contexts(given)
+        encoded = self.givens.encode(y)
+        return encoded[0] if single else encoded
+
+    def save(self, path: PathLike) -> None:
+        """Write a model file, atomically. `switchflow.load` reads it."""
+        columns = {"targets": to_json(self.targets.columns), "givens": to_json(self.givens.columns)}
+        header = {"kind": "sampler", "base": self.base, "record": self.record, **columns}
+        write_model(path, header, self.flow.to_arrays())
+
+    def read_pairs(self, x: Any, given: Any) -> tuple[Floats, Floats, Mask]:
+        """The matrices of the rows that have no empty cell, and which rows those are.
+
+        Warns with a count by column of the rest. One context stays one row.
+        """
+        if given is None and self.given_names and named_columns(x) is not None:
+            given = x
+        x = read_rows(x, self.targets.columns, "x")[0]
+        y = read_rows(given, self.givens.columns, "given")[0]
+        if len(x) == 1:
+            x = np.broadcast_to(x, (len(y), x.shape[1]))
+        if len(y) not in (1, len(x)):
+            raise ValueError(f"given must have 1 row or, like x, {len(x)} rows, not {len(y)}")
+        self._refuse_undefined(y)
+        gaps = ~np.isfinite(x), np.broadcast_to(self._gaps(y), (len(x), y.shape[1]))
+        if not (gaps[0].any() or gaps[1].any()):
+            return x, y, np.ones(len(x), dtype=bool)
+        cells, names = np.hstack(gaps), self.target_names + self.given_names
+        complete = ~cells.any(axis=1)
+        counts = {name: int(n) for name, n in zip(names, cells.sum(axis=0), strict=True) if n}
+        message = f"{(~complete).sum()} of {len(x)} rows were not scored; {describe_gaps(counts)}"
+        warnings.warn(message, DataWarning, stacklevel=3)
+        return x[complete], y if len(y) == 1 and complete.any() else y[complete[: len(y)]], complete
+
+    def _gaps(self, y: Floats) -> Mask:
+        return ~np.isfinite(y) & self.givens.used
+
+    def _contexts(self, given: Any) -> tuple[Floats, bool]:
+        y, single = read_rows(given, self.givens.columns, "given")
+        _refuse(self._gaps(y), y, self.given_names, "is empty or not finite")
+        outside = self.givens.outside(y)
+        if outside.any():
+            self._refuse_undefined(y)
+            row, j = np.unravel_index(outside.argmax(), outside.shape)
+            warnings.warn(
+                f"{outside.any(axis=1).sum()} of {len(y)} contexts lie outside the training range, "
+                f"where the model is a guess; the first is row {row}, with "
+                f"{self.given_names[j]} = {y[row, j]:.6g}",
+                DataWarning,
+                stacklevel=3,
+            )
+        return y, single
+
+    def _refuse_undefined(self, y: Floats) -> None:
+        if self.givens.strict.any():
+            undefined = self.givens.outside(y) & self.givens.strict
+            _refuse(undefined, y, self.given_names, "is outside the model's domain")
+
+    def _library_for(self, given: Any) -> str | None:
+        """The library whose frame answers this input, or None for an array."""
+        if given is not None and not isinstance(given, Mapping):
+            return frame_library(given)
+        library = self.record.get("frames")
+        return (
+            library if library in ("pandas", "polars", "pyarrow") and find_spec(library) else None
+        )
+
+    def _columns(self, values: Floats, labels: dict[str, Any]) -> dict[str, np.ndarray]:
+        columns = {}
+        for name, label in labels.items():
+            while name in self.target_names:
+                name += "_"
+            columns[name] = label
+        return columns | dict(zip(self.target_names, values.T, strict=True))
+
+    def _frame(self, values: Floats, library: str, labels: dict[str, Any]) -> Any:
+        return make_frame(self._columns(values, labels), library)
+
+
+def _refuse(wrong: Mask, values: Floats, names: Sequence[str], problem: str) -> None:
+    if wrong.any():
+        row, j = np.unravel_index(wrong.argmax(), wrong.shape)
+        raise CellError(int(row), names[j], f"{values[row, j]:.6g} {problem}")
+
+
+def _scatter(values: Floats, complete: Mask) -> Floats:
+    """Put each value in its row's place, with NaN in the rows that were left out."""
+    if len(values) == len(complete):
+        return values
+    out = np.full((len(complete), *values.shape[1:]), np.nan)
+    out[complete] = values
+    return out

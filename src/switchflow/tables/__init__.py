@@ -1,0 +1,1 @@
+"""Frames and table files, whole or in batches, to named arrays and back."""

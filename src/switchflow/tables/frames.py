@@ -1,0 +1,137 @@
+"""Data frames, mappings and arrays to tables, and results back to the caller's kind of frame."""
+
+import numbers
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from switchflow.tables.table import Column, Table, Text
+
+
+def frame_library(values: Any) -> str | None:
+    """The library of a data frame or series, such as "pandas"; None for anything else."""
+    frame = _wrapped(values)
+    return None if frame is None else str(frame.implementation)
+
+
+def make_frame(columns: Mapping[str, np.ndarray], library: str) -> Any:
+    """A data frame of that library."""
+    return nw.from_dict(dict(columns), backend=nw.Implementation.from_string(library)).to_native()
+
+
+def named_columns(values: Any, wanted: Sequence[str] = ()) -> dict[str, Any] | None:
+    """The unconverted columns of input that has names; None for input that has none.
+
+    A pandas series whose index holds the `wanted` names is one row, as `frame.iloc[0]` is.
+    """
+    if isinstance(values, Mapping):
+        return {str(name): cells for name, cells in values.items()}
+    if isinstance(values, np.ndarray | np.void) and values.dtype.names:
+        return {name: values[name] for name in values.dtype.names}
+    if nw.dependencies.is_pandas_series(values):
+        if wanted and values.index.dtype.kind == "O" and set(wanted) <= set(values.index):
+            return named_columns(values.to_dict())
+        if values.name is None:
+            return None
+    frame = _wrapped(values)
+    if frame is None:
+        return None
+    series = [frame] if isinstance(frame, nw.Series) else list(frame.iter_columns())
+    repeated = [name for name, n in Counter(str(s.name) for s in series).items() if n > 1]
+    if repeated:
+        raise ValueError(f"two columns are named {repeated[0]!r}")
+    return {str(column.name): column for column in series}
+
+
+def is_single_row(columns: Mapping[str, Any]) -> bool:
+    """Whether every named column is one bare value."""
+    return all(_is_scalar(cells) for cells in columns.values())
+
+
+def to_table(columns: Mapping[str, Any], names: Collection[str]) -> Table:
+    """Convert the columns with those names. A bare value is repeated down the rows."""
+    table = {name: _column(columns[name], name) for name in names}
+    rows = max(map(len, table.values()), default=0)
+    for name in names:
+        if _is_scalar(columns[name]):
+            table[name] = table[name][np.zeros(rows, dtype=np.int64)]
+    return table
+
+
+def to_array(values: Any, name: str) -> np.ndarray:
+    """Unnamed input as an array: of float64 where it holds only numbers, else of objects."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu().numpy()
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.astype(np.float64).filled(np.nan)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"the rows of {name} must have one length") from error
+    if array.dtype.kind in "biuf":
+        return array.astype(np.float64, copy=False)
+    if array.dtype.kind not in "OUT":
+        raise ValueError(f"{name} must hold real numbers or text, not {array.dtype}")
+    return np.asarray(values, dtype=object)
+
+
+def _wrapped(values: Any) -> Any:
+    if values is None or isinstance(values, np.ndarray | list | tuple | dict):
+        return None
+    try:
+        frame = nw.from_native(values, allow_series=True, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise ValueError(str(error)) from None
+    if isinstance(frame, nw.LazyFrame):
+        return frame.collect()
+    return frame if isinstance(frame, nw.DataFrame | nw.Series) else None
+
+
+def _is_scalar(cells: Any) -> bool:
+    return isinstance(cells, str) or not hasattr(cells, "__len__") or getattr(cells, "ndim", 1) == 0
+
+
+def _column(cells: Any, name: str) -> Column:
+    series = _wrapped(cells)
+    if isinstance(series, nw.Series):
+        return _series_column(series, name)
+    array = np.atleast_1d(to_array(cells, f"column {name!r}"))
+    if array.ndim != 1:
+        raise ValueError(f"column {name!r} must be flat, not of shape {array.shape}")
+    return _object_column(array.tolist(), name) if array.dtype == object else array
+
+
+def _series_column(series: nw.Series[Any], name: str) -> Column:
+    dtype = series.dtype
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        return np.asarray(series.cast(nw.Float64).to_numpy(), dtype=np.float64)
+    if dtype.is_temporal() or dtype.is_nested():
+        raise ValueError(f"column {name!r} holds {dtype}: turn it into numbers or text first")
+    cells = series.to_list()
+    for row in np.flatnonzero(series.is_null().to_numpy()):
+        cells[row] = None
+    if dtype in (nw.Categorical, nw.Enum):
+        return Text.of(map(_label, cells))
+    return _object_column(cells, name)
+
+
+def _object_column(cells: list[Any], name: str) -> Column:
+    kinds = set(map(type, cells)) - {type(None)}
+    if kinds == {str}:
+        return Text.of(cells)
+    others = [kind for kind in kinds if not issubclass(kind, numbers.Number | np.bool_)]
+    if not others:
+        return np.array(cells, dtype=np.float64)
+    for kind in others:
+        if not issubclass(kind, str):
+            raise ValueError(f"column {name!r} must hold numbers or text, not {kind.__name__}")
+    return Text.of(map(_label, cells))
+
+
+def _label(cell: Any) -> str | None:
+    if cell is None or cell != cell:
+        return None
+    return str(cell) if isinstance(cell, str) else str(cell).removesuffix(".0")

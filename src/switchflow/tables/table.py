@@ -1,0 +1,124 @@
+"""Named columns of numbers or text: what every kind of input becomes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+import numpy as np
+
+from switchflow.arrays import Floats, Integers, Mask
+
+
+class DataWarning(UserWarning):
+    """Something in the data was left out or is doubtful, and the work went on."""
+
+
+class CellError(ValueError):
+    """One cell cannot be used. `row` counts from 0 within the rows that were passed."""
+
+    def __init__(self, row: int, column: str, problem: str) -> None:
+        super().__init__(int(row), column, problem)
+        self.row, self.column, self.problem = int(row), column, problem
+
+    def __str__(self) -> str:
+        return f"row {self.row}, column {self.column!r}: {self.problem}"
+
+
+@dataclass(frozen=True, eq=False)
+class Text:
+    """A text column: row i holds `labels[codes[i]]`, or is empty where its code is -1."""
+
+    labels: Sequence[str]
+    codes: Integers
+
+    @classmethod
+    def of(cls, cells: Iterable[str | None]) -> "Text":
+        """The column with these cells. None and blank text are empty."""
+        seen: dict[str, int] = {}
+        codes = [
+            seen.setdefault(cell, len(seen)) if cell and cell.strip() else -1 for cell in cells
+        ]
+        return cls(list(seen), np.array(codes, dtype=np.int64))
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: slice | Integers | Mask) -> "Text":
+        return Text(self.labels, self.codes[rows])
+
+    def lookup(self, values: Sequence[float]) -> Floats:
+        """`values[code]` for each row, and NaN where it is empty."""
+        return np.append(values, np.nan)[self.codes]
+
+
+Column = Floats | Text
+"""Numbers are float64, with NaN in an empty cell."""
+
+Table = dict[str, Column]
+
+
+def is_empty(column: Column) -> Mask:
+    """Which cells hold nothing usable: no text, NaN or an infinity."""
+    return column.codes < 0 if isinstance(column, Text) else ~np.isfinite(column)
+
+
+def count_rows(table: Table) -> int:
+    """The length that the columns share."""
+    lengths = {name: len(column) for name, column in table.items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"the columns must have one length, but have {lengths}")
+    return next(iter(lengths.values()), 0)
+
+
+def as_text(column: Column) -> Text:
+    """A column as labels. Whole numbers are written without a point, so 2007.0 is "2007"."""
+    if isinstance(column, Text):
+        return column
+    known = np.isfinite(column)
+    values, codes = np.unique(column[known], return_inverse=True)
+    all_codes = np.full(len(column), -1)
+    all_codes[known] = codes
+    return Text([repr(value).removesuffix(".0") for value in values.tolist()], all_codes)
+
+
+def as_numbers(column: Column, name: str) -> Floats:
+    """A column as numbers, or an error that names a cell which is not one."""
+    if not isinstance(column, Text):
+        return column
+    values = [parse_number(label) for label in column.labels]
+    wrong = np.isin(column.codes, [code for code, value in enumerate(values) if value is None])
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise CellError(row, name, f"{column.labels[column.codes[row]]!r} is not a number")
+    return column.lookup([np.nan if value is None else value for value in values])
+
+
+def parse_number(text: str) -> float | None:
+    """The number that Python would read, 1 or 0 for true or false, or else None."""
+    try:
+        return float(text)
+    except ValueError:
+        return {"true": 1.0, "false": 0.0}.get(text.strip().lower())
+
+
+def require_names(wanted: Iterable[str], present: Sequence[str]) -> None:
+    """Refuse a name that is not among the `present` ones, and suggest the nearest."""
+    known = set(present)
+    for name in wanted:
+        if name not in known:
+            near = get_close_matches(name, present, n=1)
+            hint = f"did you mean {near[0]!r}?" if near else f"the columns are {listed(present)}"
+            raise ValueError(f"there is no column {name!r}; {hint}")
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """Names for a message, cut short where there are many."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
+def describe_gaps(counts: dict[str, int]) -> str:
+    """Empty cells by column, for a message."""
+    return "empty or non-finite cells: " + ", ".join(
+        f"{n} in {name!r}" for name, n in counts.items()
+    )
