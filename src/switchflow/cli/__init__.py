@@ -1,0 +1,59 @@
+"""The command line: arguments and messages.
+
+Every command's module loads at start-up, so each imports the library inside its function.
+"""
+
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from switchflow.cli.messages import reported
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        with reported():
+            return super().invoke(ctx)
+
+
+app = typer.Typer(
+    cls=_Commands,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"switchflow {version('switchflow')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _switchflow(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Draws and densities of some columns of a table, given others.
+
+    \b
+    Example:
+      switchflow fit penguins.csv --target body_mass_g --given species,sex -o model.npz
+      switchflow sample model.npz --at species=Gentoo,sex=female -n 1000 -o draws.csv
+    """
+
+
+# Commands, in the order of --help: `app.command()(function)`.
+
+
+def main() -> None:
+    """Run the command in `sys.argv`."""
+    app(prog_name="switchflow")
