@@ -16,7 +16,7 @@ _POINTS_PER_CONTEXT = 8
 
 
 class Layer(NamedTuple):
-    """The units (features @ weight + bias)_+, where `features` are the context and earlier units."""
+    """The units (features @ weight + bias)_+, on the context and all earlier units."""
 
     weight: Floats
     bias: Floats
@@ -59,6 +59,14 @@ class ConditionalControl:
         return cls(pieces, control.a[:, :given].T.copy())
 
     @classmethod
+    def shift(
+        cls, slopes: Floats, intercept: Floats, layers: tuple[Layer, ...] = ()
+    ) -> "ConditionalControl":
+        """x -> x + features @ slopes + intercept, in two pieces an axis, since z = z_+ - (-z)_+."""
+        w = np.vstack([np.eye(len(intercept)), -np.eye(len(intercept))])
+        return cls(Control(w, np.zeros_like(w), w @ intercept), slopes @ w.T, layers)
+
+    @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "ConditionalControl":
         """The inverse of `to_arrays`."""
         layers = tuple(
@@ -79,6 +87,23 @@ class ConditionalControl:
     def context_dim(self) -> int:
         """The number of encoded context columns."""
         return len(self.layers[0].weight if self.layers else self.coupling)
+
+    def then(self, other: "Control | ConditionalControl") -> "ConditionalControl":
+        """This control followed by `other`. Where both have layers, they must be the same ones."""
+        if isinstance(other, Control):
+            other = ConditionalControl(other, np.zeros((self.context_dim, len(other))))
+        known = max(len(self.coupling), len(other.coupling))
+        parts = [np.pad(c.coupling, ((0, known - len(c.coupling)), (0, 0))) for c in (self, other)]
+        layers = self.layers or other.layers
+        return ConditionalControl(self.pieces.then(other.pieces), np.hstack(parts), layers)
+
+    def pruned(self) -> "ConditionalControl":
+        """The same flow without the pieces that never move a point."""
+        arrays = self.pieces.to_arrays()
+        opens = arrays["a"].any(axis=1) | self.coupling.any(axis=0) | (arrays["b"] > 0)
+        kept = arrays["w"].any(axis=1) & opens
+        pieces = Control(**{name: array[kept] for name, array in arrays.items()})
+        return ConditionalControl(pieces, self.coupling[:, kept], self.layers)
 
     @cached_property
     def reversed(self) -> "ConditionalControl":

@@ -139,6 +139,32 @@ def where_positive(_: Any, z: Any, value: Any) -> Any:
     return _elementwise(emit, z, value)
 
 
+@intrinsic
+def inverse_root(_: Any, value: Any) -> Any:
+    """1 / sqrt(value)."""
+
+    def emit(builder: Any, operand: Any) -> Any:
+        ones = operand.type([1.0] * operand.type.count)
+        return builder.fdiv(ones, _call(builder, "sqrt", operand))
+
+    return _elementwise(emit, value)
+
+
+@intrinsic
+def total(_: Any, value: Any) -> Any:
+    """The sum over the lanes."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        vector = values[0]
+        while (half := vector.type.count // 2) > 0:
+            indices = ir.VectorType(ir.IntType(32), half)
+            halves = [indices(list(range(first, first + half))) for first in (0, half)]
+            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, h) for h in halves))
+        return builder.extract_element(vector, ir.IntType(32)(0))
+
+    return value.dtype(value), generate
+
+
 @kernel
 def aligned_zeros(size: int, dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line: lanes that straddle two lines load at half the speed."""

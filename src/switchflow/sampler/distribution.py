@@ -1,4 +1,4 @@
-"""The mathematics of a sampler, on checked matrices: draws, densities and distribution functions."""
+"""The mathematics of a sampler, on checked matrices: draws, densities and quantiles."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""`Sampler`: what callers may ask of p(x | y), with their input checked and their kind of output."""
+"""`Sampler`: what callers may ask of p(x | y), in their own kinds of input and output."""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ Seed = int | np.random.Generator | None
 
 
 class Sampler:
-    """Draws and densities of targets x given a context y. `fit`, `from_density` and `load` make one.
+    """Draws and densities of targets x given a context y, from `fit`, `from_density` or `load`.
 
     Wherever rows are passed, a data frame or a dictionary is matched by name, and may hold other
     columns; an array is matched by position. A flat array, or a dictionary of bare values, is one

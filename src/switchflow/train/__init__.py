@@ -1,0 +1,1 @@
+"""Maximum likelihood. It needs PyTorch; the `Sampler` that it returns does not."""

@@ -1,0 +1,1 @@
+"""Choosing each column's encoding from a sample of the training rows."""

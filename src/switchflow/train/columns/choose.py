@@ -1,0 +1,160 @@
+"""The encoding of each target and context column."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from switchflow.arrays import Floats, Integers
+from switchflow.sampler.encodings.cells import Cells, Levels, spread
+from switchflow.sampler.encodings.columns import Category, Constant, Given, Number, Target
+from switchflow.sampler.encodings.sides import Givens, Targets
+from switchflow.sampler.inputs import table_matrix
+from switchflow.tables.table import Column, Table, Text, as_numbers, as_text, listed, parse_number
+from switchflow.train.columns import shapes
+from switchflow.train.columns.degenerate import is_constant, refuse_degenerate
+from switchflow.train.columns.options import MAX_CATEGORIES, MAX_CONTEXT_WIDTH, Limits
+from switchflow.train.columns.repeats import cells_on_grid, find_cells, find_grid
+
+# Rows on which warps are compared.
+_SHAPE_ROWS = 10_000
+_QUANTILES = 1_000
+
+
+def choose_encodings(
+    x: Table,
+    y: Table,
+    weights: Floats,
+    bounds: Mapping[str, Limits],
+    kinds: Mapping[str, str],
+) -> tuple[Targets, Givens]:
+    """Encodings for complete rows of positive weight. `kinds` overrides the choice by name."""
+    rng = np.random.default_rng(0)
+    rows = _weighted_rows(weights, rng)
+    givens = Givens([_given(name, y[name], rows, kinds.get(name, "auto")) for name in y])
+    if givens.width > MAX_CONTEXT_WIDTH:
+        raise ValueError(
+            f"the context has {givens.width} columns once each category counts as one; "
+            f"the limit is {MAX_CONTEXT_WIDTH}"
+        )
+    values = {name: as_numbers(column, name) for name, column in x.items()}
+    contexts = table_matrix(y, givens.columns) if y else np.empty((len(weights), 0))
+    refuse_degenerate(values, contexts, givens)
+    basis = _basis(givens.encode(contexts[rows]))
+    targets = [
+        _target(name, column, rows, basis, bounds[name], kinds.get(name, "auto"), rng)
+        for name, column in values.items()
+    ]
+    return Targets(targets), givens
+
+
+def _weighted_rows(weights: Floats, rng: np.random.Generator) -> Integers:
+    """Rows in proportion to their weights, by systematic resampling in a random order."""
+    count, order = min(len(weights), _SHAPE_ROWS), rng.permutation(len(weights))
+    totals = np.cumsum(weights[order])
+    return order[np.searchsorted(totals, (np.arange(count) + 0.5) / count * totals[-1])]
+
+
+def _basis(contexts: Floats) -> Floats | None:
+    """An orthonormal basis of the centred contexts, unless there are too few rows to regress."""
+    if not 0 < contexts.shape[1] < len(contexts) / 2:
+        return None
+    centred = contexts - contexts.mean(axis=0)
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    kept = variances > 1e-10 * variances[-1]
+    return centred @ (axes[:, kept] / np.sqrt(variances[kept]))
+
+
+def _given(name: str, column: Column, rows: Integers, kind: str) -> Given:
+    if kind == "category" or (kind == "auto" and isinstance(column, Text)):
+        return _category(name, as_text(column), forced=kind == "category")
+    values = as_numbers(column, name)
+    if is_constant(values):
+        return Constant(name, float(values.min()), float(values.max()))
+    core = _core(values[rows], values)
+    # Evenly spaced order statistics have the column's shape, and are quicker to try warps on.
+    skip = 1 + len(core) // _QUANTILES
+    typical = np.r_[core.min(), np.sort(core)[skip // 2 :: skip], core.max()]
+    warps = shapes.best_warps(typical, shapes.candidates(typical, kind, None, None))
+    known = values[shapes.core_rows(values)] if not warps else values
+    warps = shapes.with_tails(shapes.standardised(warps, core), core, scale=0.25)
+    return Number(name, warps, float(known.min()), float(known.max()))
+
+
+def _category(name: str, text: Text, forced: bool) -> Category:
+    labels = sorted(text.labels[code] for code in np.unique(text.codes))
+    words = [label for label in labels if parse_number(label) is None]
+    if not forced and len(labels) - len(words) > max(12, len(words)):
+        cause = f"because of {listed(words, most=3)}" if words else "though every cell is a number"
+        raise ValueError(
+            f"column {name!r} is text {cause}: make it numeric, or set its encoding to 'category'"
+        )
+    if len(labels) > MAX_CATEGORIES or (not forced and len(labels) > 0.9 * len(text)):
+        raise ValueError(
+            f"column {name!r} has {len(labels)} categories in {len(text)} rows (the limit is "
+            f"{MAX_CATEGORIES}, and labels must repeat): leave it out, or group its labels"
+        )
+    return Category(name, tuple(labels))
+
+
+def _core(weighted: Floats, everything: Floats) -> Floats:
+    """The values that set a column's scale. A rare value may be missing from the weighted ones."""
+    values = everything if is_constant(weighted) else weighted
+    return values[shapes.core_rows(values)]
+
+
+def _target(
+    name: str,
+    values: Floats,
+    rows: Integers,
+    basis: Floats | None,
+    limits: Limits,
+    kind: str,
+    rng: np.random.Generator,
+) -> Target:
+    low, high = limits
+    cells = _cells(name, values, limits, kind)
+    line, ends = values, limits
+    if cells:
+        line = spread(cells, values, rng.uniform(1e-9, 1, len(values)))[0]
+        (low, high), ends = _support(cells, limits)
+    weighted = line[rows]
+    core = shapes.core_rows(weighted)
+    trimmed = weighted.clip(weighted[core].min(), weighted[core].max())
+    options = shapes.candidates(trimmed, kind, *ends)
+    positive = []
+    if (
+        not cells
+        and limits == (None, None)
+        and kind not in ("linear", "heavy")
+        and values.min() > 0
+    ):
+        positive = shapes.positive_candidates(trimmed)
+    # Outliers stay in the comparison of warps, but only once they are many is it theirs to win.
+    warps = shapes.best_warps(trimmed, options + positive, basis)
+    if warps in positive:
+        low = 0.0
+    warps = shapes.standardised(warps, weighted[core])
+    if not shapes.core_rows(line).all() and len(warps) == 1:
+        warps = shapes.with_tails(warps, weighted[core], scale=1.0)
+    return Target(name, warps, cells, low, high)
+
+
+def _cells(name: str, values: Floats, limits: Limits, kind: str) -> Cells | Levels | None:
+    if kind == "auto":
+        return find_cells(values, *limits)
+    if kind != "grid":
+        return None
+    grid = find_grid(np.unique(values))
+    if grid is None:
+        raise ValueError(f"the values of {name!r} are not evenly spaced, so they have no grid")
+    return cells_on_grid(values, grid, *limits)
+
+
+def _support(cells: Cells | Levels, limits: Limits) -> tuple[Limits, Limits]:
+    """The ends of the column's support, and the bounds that are left for a warp to open."""
+    if isinstance(cells, Levels):
+        return (cells.values[0], cells.values[-1]), (None, None)
+    low, high = limits
+    wall_above = None if cells.cap or high is None else float(cells.edges(np.array(high))[1])
+    support = cells.floor.value if cells.floor else low, cells.cap.value if cells.cap else high
+    return support, (None if cells.floor else low, wall_above)

@@ -1,0 +1,111 @@
+"""Finding a target's repeated values: a grid, point masses, or a few levels."""
+
+import numpy as np
+
+from switchflow.arrays import Floats, Integers
+from switchflow.sampler.encodings.cells import Cells, Grid, Levels, PointMass
+
+MAX_POINT_MASSES = 64
+# A grid finer than this share of the values' spread is only the precision they were saved with.
+_FINEST_STEP = 1e-4
+# A range is taken to end where the counts fall so slowly that this many more rows were due.
+_MISSING_ROWS = 12
+
+
+def find_cells(x: Floats, low: float | None, high: float | None) -> Cells | Levels | None:
+    """The cells that a column needs, if any. `low` and `high` are the caller's bounds."""
+    values, counts = np.unique(x, return_counts=True)
+    grid = find_grid(values)
+    filled = len(values) / (1 + np.ptp(values) / grid.spacing) if grid else 0.0
+    if len(values) <= MAX_POINT_MASSES and counts.min() > 2 and filled < 0.5:
+        return Levels(tuple(values.tolist()))
+    if grid:
+        return cells_on_grid(x, grid, low, high)
+    # Copied rows repeat every value alike, and make no point mass.
+    usual = np.median(counts)
+    at_end = np.isin(values, values[[0, -1]])
+    least = np.where(at_end, 4 * usual, 4 * usual + max(4, 0.002 * len(x)))
+    masses = _point_masses(values, counts, counts >= least, step=0.0)
+    return _cells(None, masses, values[0], values[-1]) if masses else None
+
+
+def find_grid(values: Floats) -> Grid | None:
+    """The evenly spaced points that hold all the sorted, distinct `values`, if there are such."""
+    spread = np.subtract(*np.quantile(values[:4096], [0.75, 0.25]))
+    # Sums such as 0.1 + 0.2 give one point of a grid in several spellings.
+    noise = 4 * np.spacing(abs(values[1:]))
+    gaps = np.diff(values)
+    if not (gaps > noise).any() or (step := gaps[gaps > noise].min()) < _FINEST_STEP * spread:
+        return None
+    # Counting steps gap by gap keeps the smallest gap's own rounding from adding up.
+    index = np.r_[0, np.cumsum(np.round(gaps / step))]
+    step = (values[-1] - values[0]) / index[-1]
+    if index[-1] > 2**50 or abs(values[0] + index * step - values).max() > 0.01 * step:
+        return None
+    for denominator in 10.0 ** np.arange(10):
+        whole = Grid(round(values[0] * denominator), round(step * denominator), denominator)
+        if whole.step and abs(whole.snap(np, values) - values).max() <= 0.01 * step:
+            return whole if abs(whole.spacing / step - 1) < 0.01 else Grid(values[0], step)
+    return Grid(float(values[0]), float(step))
+
+
+def cells_on_grid(x: Floats, grid: Grid, low: float | None, high: float | None) -> Cells:
+    """The cells of a column on `grid`, with the spikes on it and the ends that its range has."""
+    step = grid.spacing
+    values, counts = np.unique(grid.snap(np, x), return_counts=True)
+
+    def count_at(points: Floats) -> Integers:
+        found = np.searchsorted(values, points - step / 2).clip(max=len(values) - 1)
+        return counts[found] * (abs(values[found] - points) < step / 2)
+
+    first = _inside(grid, low, +1)
+    last = _inside(grid, high, -1)
+    if _ends_abruptly(count_at(values[0] + step * np.arange(3)), len(values)):
+        first = values[0]
+    if _ends_abruptly(count_at(values[-1] - step * np.arange(3)), len(values)):
+        last = values[-1]
+    # Counts and amounts are never negative.
+    near_zero = 0 <= values[0] <= np.ptp(values) and abs(grid.snap(np, 0.0)) < 1e-6 * step
+    if first is None and near_zero:
+        first = float(grid.snap(np, 0.0))
+    neighbours = np.maximum(count_at(values - step), count_at(values + step))
+    spikes = counts >= 5 * neighbours + max(10, 0.002 * len(x))
+    ends = [end for end in (first, last) if end is not None]
+    masses = {end: PointMass(float(end), step) for end in ends}
+    masses |= _point_masses(values, counts, spikes, step)
+    return _cells(grid, masses, first, last)
+
+
+def _inside(grid: Grid, bound: float | None, side: int) -> float | None:
+    """The outermost point of the grid that a bound allows."""
+    return None if bound is None else grid.snap(np, bound + side * grid.spacing * (0.5 - 1e-6))
+
+
+def _ends_abruptly(counts: Integers, distinct: int) -> bool:
+    """Whether the counts at an end, outermost first, call for more rows beyond it than chance."""
+    outer, next_in, third = counts + 0.5
+    decay = min(1.0, outer / next_in) * min(1.0, outer * third / next_in**2)
+    return distinct == 2 or outer * decay >= _MISSING_ROWS
+
+
+def _point_masses(
+    values: Floats, counts: Integers, chosen: np.ndarray, step: float
+) -> dict[float, PointMass]:
+    """Give each chosen value the width that makes it as dense as the values around it."""
+    commonest = np.flatnonzero(chosen)[np.argsort(-counts[chosen])[:MAX_POINT_MASSES]]
+    others = np.repeat(np.delete(values, commonest), np.delete(counts, commonest))
+    masses = {}
+    for value, count in zip(values[commonest].tolist(), counts[commonest], strict=True):
+        distances = np.sort(abs(others - value)) if len(others) else np.array([np.ptp(values)])
+        near = min(count, (len(distances) + 1) // 2)
+        masses[value] = PointMass(
+            value, max(step, float(distances[near - 1] * min(count / near, 3)))
+        )
+    return masses
+
+
+def _cells(
+    grid: Grid | None, masses: dict[float, PointMass], first: float | None, last: float | None
+) -> Cells:
+    floor, cap = (None if end is None else masses.pop(end, None) for end in (first, last))
+    return Cells(grid, tuple(masses[value] for value in sorted(masses)), floor, cap)

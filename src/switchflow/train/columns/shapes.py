@@ -1,0 +1,131 @@
+"""Choosing the warps that make a numeric column most nearly Gaussian."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from switchflow.arrays import Floats, Mask
+from switchflow.sampler.encodings.warps import (
+    Asinh,
+    Log,
+    Standard,
+    Tails,
+    Wall,
+    Walls,
+    Warp,
+    warp_forward,
+    warp_with_log_slope,
+)
+
+Warps = tuple[Warp, ...]
+
+# Nats per row that a warp must gain over leaving the column as it is.
+_CREDIT = 0.05
+# A value is an outlier this many times further from the median than 99% of the others.
+_OUTLIER = 10
+WALL_WIDTHS = (0.03, 0.1, 0.3, 1.0, 10.0)
+
+
+def core_rows(values: Floats) -> Mask:
+    """All but the few values that lie absurdly far from the rest."""
+    distance = abs(values - np.median(values))
+    moved = distance[distance > 0]
+    if len(moved) < 20:
+        return np.ones(len(values), dtype=bool)
+    return distance <= _OUTLIER * np.quantile(moved, min(0.99, 1 - 3 / len(moved)), method="lower")
+
+
+def candidates(values: Floats, kind: str, low: float | None, high: float | None) -> list[Warps]:
+    """The warps to try on a column, the plainest first. Each opens the bounds that are given."""
+    if low is not None or high is not None:
+        return list(_bounded(values, kind, low, high))
+    skewed = [*_from_an_end(values, +1), *_from_an_end(values, -1)]
+    heavy = list(_from_the_middle(values))
+    return {"linear": [()], "log": skewed, "heavy": heavy}.get(kind, [(), *heavy, *skewed])
+
+
+def positive_candidates(values: Floats) -> list[Warps]:
+    """Warps that keep the draws of a positive column positive."""
+    return [(_log(values, 0.0, 1),), *((Wall(0.0, 1, w),) for w in np.quantile(values, [0.1, 0.5]))]
+
+
+def best_warps(
+    values: Floats, options: list[Warps], basis: Floats | None = None, favoured: range = range(1)
+) -> Warps:
+    """The option with the best Gaussian likelihood, Jacobian included.
+
+    With an orthonormal `basis` of regressors, it is the likelihood of what they leave unexplained.
+    """
+    scores = np.empty(len(options))
+    for i, warps in enumerate(options):
+        warped, log_slope = warp_with_log_slope(np, warps, values)
+        residual = warped - warped.mean()
+        if basis is not None:
+            residual = residual - basis @ (basis.T @ residual)
+        scores[i] = log_slope.mean() - np.log(_spread(residual)) + _CREDIT * (i in favoured)
+    return options[int(np.nanargmax(scores))]
+
+
+def standardised(warps: Warps, core: Floats) -> Warps:
+    """The warps, followed by the step that gives the core values mean 0 and spread 1."""
+    warped = warp_forward(np, warps, core)
+    return (*warps, Standard(float(warped.mean()), _spread(warped - warped.mean())))
+
+
+def with_tails(warps: Warps, core: Floats, scale: float) -> Warps:
+    """Standardising warps, followed by logarithmic tails from two spreads beyond the core."""
+    low, high = warp_forward(np, warps, np.array([core.min(), core.max()]))
+    return (*warps, Tails(float(low - 2), float(high + 2), scale))
+
+
+def _spread(centred: Floats) -> float:
+    """The root mean square, without overflow, and never zero."""
+    peak = abs(centred).max()
+    return float(peak * np.sqrt(np.mean((centred / peak) ** 2))) if peak > 0 else 1e-300
+
+
+def _from_the_middle(values: Floats) -> Iterator[Warps]:
+    centre = float(np.median(values))
+    distance = abs(values - centre)
+    typical = float(np.median(distance[distance > 0]))
+    for share in (4.0, 2.0, 1.0, 0.3):
+        yield (Asinh(centre, share * typical),)
+
+
+def _from_an_end(values: Floats, side: int) -> Iterator[Warps]:
+    end = float(values.min() if side > 0 else values.max())
+    distance = abs(values - end)
+    for scale in np.quantile(distance[distance > 0], [0.01, 0.1, 0.5]):
+        yield (Asinh(end, float(scale)),)
+
+
+def _log(values: Floats, bound: float, side: int) -> Log:
+    distance = abs(values - bound)
+    return Log(bound, side, float(distance[distance > 0].min() / 2))
+
+
+def _bounded(values: Floats, kind: str, low: float | None, high: float | None) -> Iterator[Warps]:
+    spread = _spread(values - values.mean())
+    if low is not None and high is not None:
+        widths = sorted(
+            {
+                max(min(share * spread, 3 * (high - low)), (high - low) / 400)
+                for share in WALL_WIDTHS
+            }
+        )
+        opened: list[Warps] = [(Walls(low, high, width),) for width in widths]
+    else:
+        bound, side = (low, 1) if high is None else (high, -1)
+        assert bound is not None
+        opened = [(Wall(bound, side, share * spread),) for share in WALL_WIDTHS]
+        opened.append((_log(values, bound, side),))
+    if kind == "linear":
+        yield opened[0]
+    elif kind == "log":
+        yield opened[-1]
+    else:
+        if kind != "heavy":
+            yield from opened
+        for further in candidates(warp_forward(np, opened[0], values), kind, None, None):
+            if further:
+                yield (*opened[0], *further)

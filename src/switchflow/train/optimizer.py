@@ -1,0 +1,128 @@
+"""SOAP with decay, soft-thresholding and a running average, over one flat vector of weights.
+
+SOAP (Vyas et al. 2024) is Adam in the eigenbases of a matrix's running g g' and g' g. The published
+implementations take several small operations per matrix and step, which cost more than our
+gradient does; here everything but the rotations is two fused passes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from switchflow.kernels.update import adam_direction, descend
+
+BETAS = (0.9, 0.99)
+MAX_GRADIENT_NORM = 2.0
+MAX_ROTATED_SIDE = 160
+_OBSERVE_EVERY = 2
+_REFRESH_EVERY = 40
+
+
+@dataclass(frozen=True)
+class Group:
+    """One tensor of weights, and how it is stepped. `shrink` is its share of the soft threshold."""
+
+    weights: Tensor
+    rate: float
+    decay: float = 0.0
+    shrink: float = 1.0
+    rotate: bool = False
+
+
+class _Bases:
+    """The eigenbases of one matrix's gradients, on each side that is short enough."""
+
+    def __init__(self, shape: torch.Size) -> None:
+        sides = [side for side in (0, 1) if 1 < shape[side] <= MAX_ROTATED_SIDE]
+        self.grams = {side: torch.zeros(shape[side], shape[side]) for side in sides}
+        self.axes = {side: torch.eye(shape[side]) for side in sides}
+
+    def observe(self, gradient: Tensor, weight: float) -> None:
+        for side, gram in self.grams.items():
+            factor = gradient.T if side else gradient
+            gram.addmm_(factor, factor.T, beta=BETAS[1] ** _OBSERVE_EVERY, alpha=weight)
+
+    def refresh(self, moment: Tensor) -> None:
+        """Take new bases, and carry the first moment over into them."""
+        self.rotate(moment.clone(), moment, back=True)
+        for side, gram in self.grams.items():
+            scaled = gram.double() / (gram.trace() + 1e-30)
+            axes = torch.linalg.eigh(scaled + 1e-9 * torch.eye(len(gram))).eigenvectors
+            self.axes[side] = torch.where(axes.abs() > 1e-9, axes, 0).float()
+        self.rotate(moment.clone(), moment, back=False)
+
+    def rotate(self, matrix: Tensor, out: Tensor, back: bool) -> None:
+        left, right = self.axes.get(0), self.axes.get(1)
+        if left is not None:
+            matrix = torch.mm(left if back else left.T, matrix, out=out if right is None else None)
+        if right is not None:
+            torch.mm(matrix, right.T if back else right, out=out)
+        elif left is None:
+            out.copy_(matrix)
+
+
+class Optimizer:
+    """Steps the groups' weights, which it moves into the one vector `weights`."""
+
+    def __init__(self, groups: Sequence[Group]) -> None:
+        self.tensors = [group.weights for group in groups]
+        self.weights = torch.cat([tensor.detach().reshape(-1) for tensor in self.tensors])
+        self.average, self.steps = self.weights.clone(), 0
+        self.gradient, self._rotated, self._mean, self._square = torch.zeros(4, len(self.weights))
+        sizes = [tensor.numel() for tensor in self.tensors]
+        settings = np.array([(g.rate, g.decay, g.shrink) for g in groups], dtype=np.float32)
+        self._settings = np.ascontiguousarray(settings.repeat(sizes, axis=0).T)
+
+        def views(vector: Tensor) -> list[Tensor]:
+            return [
+                part.view(t.shape)
+                for part, t in zip(vector.split(sizes), self.tensors, strict=True)
+            ]
+
+        gradients = views(self.gradient)
+        for tensor, weights, gradient in zip(
+            self.tensors, views(self.weights), gradients, strict=True
+        ):
+            tensor.data, tensor.grad = weights, gradient
+        parts = zip(groups, gradients, views(self._rotated), views(self._mean), strict=True)
+        self._matrices = [(_Bases(g.weights.shape), *rest) for g, *rest in parts if g.rotate]
+
+    def step(self, rate: float, shrink: float, averaging: float) -> None:
+        """Use the gradient and clear it. A gradient that is not finite is only cleared."""
+        norm = float(self.gradient.dot(self.gradient)) ** 0.5
+        if np.isfinite(norm):
+            self._find_direction(MAX_GRADIENT_NORM / max(norm, MAX_GRADIENT_NORM))
+            arrays = self.weights.numpy(), self.average.numpy(), self.gradient.numpy()
+            descend(*arrays, self._settings, rate, shrink, averaging)
+        self.gradient.zero_()
+
+    def _find_direction(self, scale: float) -> None:
+        """Replace the gradient by SOAP's direction."""
+        observe = self.steps % _OBSERVE_EVERY == 0
+        refresh = self.steps % _REFRESH_EVERY == 0 or self.steps == 8
+        self.steps += 1
+        self._rotated.copy_(self.gradient)
+        for bases, gradient, rotated, mean in self._matrices:
+            if observe:
+                bases.observe(gradient, scale**2)
+            if refresh:
+                bases.refresh(mean)
+            bases.rotate(gradient, rotated, back=False)
+        moments = self._mean.numpy(), self._square.numpy()
+        adam_direction(self._rotated.numpy(), *moments, scale, BETAS, self.steps)
+        self.gradient.copy_(self._rotated)
+        for bases, gradient, rotated, _ in self._matrices:
+            bases.rotate(rotated, gradient, back=True)
+
+    def state(self) -> dict[str, Any]:
+        """Every tensor that stepping changes, by name. Copy into them to restore a state."""
+        tensors = {"weights": self.weights, "average": self.average}
+        tensors |= {"mean": self._mean, "square": self._square}
+        for i, (bases, *_) in enumerate(self._matrices):
+            tensors |= {f"gram{i}_{side}": gram for side, gram in bases.grams.items()}
+            tensors |= {f"axes{i}_{side}": axes for side, axes in bases.axes.items()}
+        return tensors

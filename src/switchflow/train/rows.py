@@ -1,0 +1,123 @@
+"""The caller's arguments as complete training rows, with a count of what was left out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from switchflow.arrays import Floats
+from switchflow.sampler.inputs import default_names
+from switchflow.tables.frames import named_columns, to_array, to_table
+from switchflow.tables.table import (
+    CellError,
+    Table,
+    Text,
+    as_numbers,
+    count_rows,
+    is_empty,
+    require_names,
+)
+from switchflow.train.columns.options import Limits, check_sizes
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Targets, context and weights, row by row."""
+
+    x: Table
+    y: Table
+    weights: Floats
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __getitem__(self, rows: Any) -> "Rows":
+        x, y = ({name: column[rows] for name, column in side.items()} for side in (self.x, self.y))
+        return Rows(x, y, self.weights[rows])
+
+
+def gather(x: Any, given: Any, target: str | Sequence[str] | None, weights: Any) -> Rows:
+    """The rows that the arguments of `fit` describe, empty cells and all."""
+    columns = _columns(x, "x")
+    context = _picked(columns, given) if _is_names(given) else _columns(given, "given")
+    if isinstance(weights, str):
+        weight_name, weights = weights, _picked(columns, weights)[weights]
+    else:
+        weight_name = None
+    if target is None:
+        others = {weight_name, *(context if _is_names(given) else ())}
+        target = [name for name in columns if name not in others]
+    targets = _picked(columns, target)
+    check_sizes(list(targets), list(context))
+    x, y = to_table(targets, targets), to_table(context, context)
+    rows = count_rows(x)
+    if y and count_rows(y) != rows:
+        raise ValueError(f"given must have {rows} rows, like x, not {count_rows(y)}")
+    return Rows(x, y, _weights(weights, rows))
+
+
+def complete(rows: Rows, bounds: dict[str, Limits]) -> tuple[Rows, dict[str, int]]:
+    """The rows that have no empty cell and some weight, and the empty cells by column."""
+    rows = Rows({name: _numeric(rows.x[name], name) for name in rows.x}, rows.y, rows.weights)
+    kept, gaps = rows.weights > 0, {}
+    for name, column in (rows.x | rows.y).items():
+        empty = is_empty(column)
+        if empty.any():
+            gaps[name], kept = int(empty.sum()), kept & ~empty
+    for name, (low, high) in bounds.items():
+        values = as_numbers(rows.x[name], name)
+        inside = values.clip(low, high) if (low, high) != (None, None) else values
+        # A bound such as 0.1 and a float32 value on it differ by rounding.
+        wrong = kept & ~np.isclose(values, inside, rtol=2e-7, atol=0)
+        if wrong.any():
+            row = int(wrong.argmax())
+            raise CellError(row, name, f"{values[row]:.6g} is outside its bounds ({low}, {high})")
+        rows.x[name] = inside
+    return rows if kept.all() else rows[kept], gaps
+
+
+def _is_names(given: Any) -> bool:
+    if isinstance(given, list | tuple):
+        return len(given) < 20_000 and all(isinstance(name, str) for name in given)
+    return isinstance(given, str)
+
+
+def _picked(columns: dict[str, Any], names: str | Sequence[str]) -> dict[str, Any]:
+    names = [names] if isinstance(names, str) else [str(name) for name in names]
+    require_names(names, list(columns))
+    return {name: columns[name] for name in names}
+
+
+def _columns(values: Any, argument: str) -> dict[str, Any]:
+    if values is None:
+        return {}
+    if (named := named_columns(values)) is not None:
+        return named
+    array = to_array(values, argument)
+    if array.ndim not in (1, 2):
+        raise ValueError(
+            f"{argument} must have shape (rows,) or (rows, columns), not {array.shape}"
+        )
+    columns = array[None] if array.ndim == 1 else array.T
+    return dict(zip(default_names(argument, len(columns)), columns, strict=True))
+
+
+def _numeric(column: Floats | Text, name: str) -> Floats:
+    try:
+        return as_numbers(column, name)
+    except CellError as error:
+        raise CellError(error.row, name, f"a target cannot be text, and {error.problem}") from None
+
+
+def _weights(weights: Any, rows: int) -> Floats:
+    if weights is None:
+        return np.ones(rows)
+    values = as_numbers(to_table({"weights": weights}, ["weights"])["weights"], "weights")
+    if len(values) != rows:
+        raise ValueError(f"weights must have shape ({rows},), like x's rows, not {values.shape}")
+    wrong = ~(np.isfinite(values) & (values >= 0))
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise CellError(row, "weights", f"{values[row]:.6g} is negative, empty or infinite")
+    return values
