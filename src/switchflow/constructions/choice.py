@@ -1,10 +1,10 @@
-"""`construct`: from a map to a control, by the method asked for or the best one."""
-
-from importlib import import_module
+"""`construct`: from a map to a control, by the method asked for or by the best one."""
 
 from numpy.typing import ArrayLike
 
-from switchflow.constructions.problem import Built, Problem, check_request
+from switchflow.constructions import maurey, ridge
+from switchflow.constructions.maurey.motion import TimeDependent
+from switchflow.constructions.problem import Built, Problem, ToleranceNotReached, check_request
 from switchflow.maps.domain import Domain, Function
 
 METHODS = ("auto", "geometric", "maurey", "ridge")
@@ -19,11 +19,78 @@ def construct(
     density: Function | None = None,
     p: float = 2,
     seed: int = 0,
+    *,
+    path: TimeDependent | None = None,
+    velocity: TimeDependent | None = None,
+    low_discrepancy: bool = False,
 ) -> Built:
-    """Build a control whose flow is close to the map `phi`, and measure how close."""
+    """Build a control whose flow is close to the map `phi`, and measure how close.
+
+    Args:
+        phi: A diffeomorphism, from (n, d) points to (n, d) points. It is called only in `domain`.
+        domain: A (low, high) per axis, or a list of such boxes.
+        method: "geometric" (Theorem 1.1) takes any diffeomorphism, and its error falls like
+            N^(-1/d). "maurey" (Theorem 1.2) samples neurons at random, like N^(-1/2) in any
+            dimension. "ridge" fits smooth layers and cuts them, like 1/N until the fit stalls.
+            "auto" tries "ridge" and "geometric" and keeps the better.
+        pieces: The most pieces to use. Without `tol` all may be spent; the default is then 10,000.
+        tol: Use the fewest pieces found that bring both the L^p and the TV error below this.
+        density: The law of x, which need not be normalised. None is uniform on `domain`.
+        p: The exponent of the L^p error.
+        seed: Fixes the control and the points on which it is measured.
+        path: For "maurey": maps `path(t, x)` from the identity at t = 0 to `phi` at t = 1. The
+            default is the straight path, one block of coordinates at a time.
+        velocity: For "maurey", in place of `path`: a field `velocity(t, y)` whose flow is `phi`.
+        low_discrepancy: For "maurey": draw along the golden-ratio sequence, not independently.
+
+    Returns:
+        The `control`, the `method` that made it, and its `error`, measured on new points.
+
+    Raises:
+        ToleranceNotReached: A `ValueError` whose `best` is the closest control found.
+        ValueError: `phi` is not finite, is flat or folds, or the method cannot apply to it.
+    """
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
     check_request(pieces, tol)
+    if method != "maurey" and (path is not None or velocity is not None or low_discrepancy):
+        raise ValueError(f"path, velocity and low_discrepancy need method='maurey', not {method!r}")
+    if path is not None and velocity is not None:
+        raise ValueError("pass a path or a velocity, not both")
+    if not all(given is None or callable(given) for given in (path, velocity)):
+        raise TypeError("path and velocity must be functions of a time and (n, d) points")
     problem = Problem(phi, domain, density, p, seed)
-    room = import_module(f"switchflow.constructions.{'geometric' if method == 'auto' else method}")
-    return room.build(problem, pieces, tol)
+    if method == "maurey":
+        return maurey.build(problem, pieces, tol, path, velocity, low_discrepancy)
+    build = {"auto": _auto, "geometric": _geometric, "ridge": ridge.build}[method]
+    return build(problem, pieces, tol)
+
+
+def _auto(problem: Problem, pieces: int | None, tol: float | None) -> Built:
+    """Ridge layers, then the geometric construction with a chance to beat them.
+
+    Maurey's sampler is left out: it needs a path, and has never come near ridge layers.
+    """
+    found: list[Built] = []
+    misses: list[ToleranceNotReached] = []
+    refusals: list[ValueError] = []
+    for build in (ridge.build, _geometric):
+        limit = len(found[0].control) - 1 if found and tol is not None else pieces
+        if limit is not None and limit < 1:
+            break
+        try:
+            found.append(build(problem, limit, tol))
+        except ToleranceNotReached as miss:
+            misses.append(miss)
+        except ValueError as refusal:
+            # No path, or a budget below the least that this method can use.
+            refusals.append(refusal)
+    if found:
+        return found[-1] if tol is not None else min(found, key=lambda built: built.error.bound)
+    raise min(misses, key=lambda miss: miss.best.error.bound) if misses else refusals[-1]
+
+
+def _geometric(problem: Problem, pieces: int | None, tol: float | None) -> Built:
+    from switchflow.constructions import geometric
+
+    return geometric.build(problem, pieces, tol)

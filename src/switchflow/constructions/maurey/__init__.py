@@ -1,0 +1,77 @@
+"""The construction of Theorem 1.2: a path, a Barron measure of its field, and sampled neurons."""
+
+import numpy as np
+
+from switchflow.constructions.maurey import barron, motion, sampling
+from switchflow.constructions.maurey.barron import RESOLUTIONS, Measure, Resolution
+from switchflow.constructions.maurey.motion import TimeDependent
+from switchflow.constructions.problem import Built, Problem
+from switchflow.constructions.stages import search_stages, split, whole
+from switchflow.flow.control import Control, concatenate
+
+# Above each of these many neurons, over the squared number of stages, the next resolution is used.
+_FINER_FROM = (2**14, 2**20)
+
+
+class RelaxedControl:
+    """Measures on neurons whose mean fields carry the identity to a problem's map.
+
+    They are fitted once, and any number of controls can be drawn from them.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        path: TimeDependent | None = None,
+        velocity: TimeDependent | None = None,
+    ) -> None:
+        points = RESOLUTIONS[-1].points
+        self.stages = [whole(problem, points)] if path or velocity else split(problem, points)
+        if path:
+            self._motions = [motion.along_path(problem, self.stages[0], path)]
+        elif velocity:
+            self._motions = [motion.along_velocity(self.stages[0], velocity)]
+        else:
+            self._motions = [motion.straight(stage) for stage in self.stages]
+        self._seed = problem.seed
+        self._fitted: dict[Resolution, list[list[Measure]]] = {}
+
+    def measures(self, neurons: int) -> list[list[Measure]]:
+        """For each stage, its measures in the order of time, fitted finely enough for `neurons`."""
+        fineness = RESOLUTIONS[np.searchsorted(_FINER_FROM, neurons / len(self.stages) ** 2)]
+        if fineness not in self._fitted:
+            rng = np.random.default_rng(self._seed)
+            times = (np.arange(fineness.slices) + 0.5) / fineness.slices
+            self._fitted[fineness] = [
+                [] if stage.is_affine else [barron.fit(stage, at(t), fineness, rng) for t in times]
+                for stage, at in zip(self.stages, self._motions, strict=True)
+            ]
+        return self._fitted[fineness]
+
+    def draw(self, neurons: int, seed: int, low_discrepancy: bool = False) -> Control:
+        """A control on the time interval [0, 1], of sampled neurons and the stages' affine maps."""
+        measures, rng = self.measures(neurons), np.random.default_rng([seed, neurons])
+        shares = np.cumsum([0.0, *map(sampling.mass, measures)])
+        counts = np.diff(np.round(shares / (shares[-1] or 1) * neurons)).astype(int)
+        control = concatenate(
+            sampling.sample(*parts, rng, low_discrepancy)
+            for parts in zip(self.stages, measures, counts, strict=True)
+        )
+        return Control(control.w * len(control), control.a, control.b, 1 / max(len(control), 1))
+
+
+def build(
+    problem: Problem,
+    pieces: int | None,
+    tol: float | None,
+    path: TimeDependent | None = None,
+    velocity: TimeDependent | None = None,
+    low_discrepancy: bool = False,
+) -> Built:
+    """The fewest pieces found to meet `tol`, or without it one draw of `pieces`."""
+    relaxed = RelaxedControl(problem, path, velocity)
+
+    def spend(neurons: int) -> Control:
+        return relaxed.draw(neurons, problem.seed, low_discrepancy)
+
+    return search_stages(problem, "maurey", relaxed.stages, spend, pieces, tol, rate=0.5)
