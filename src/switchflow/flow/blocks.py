@@ -76,14 +76,33 @@ def profile(knots: ArrayLike, images: ArrayLike, *, axis: int = 0, dim: int = 1)
         raise ValueError(
             f"knots and images must have one shape (n,), not {knots.shape} and {images.shape}"
         )
-    if (np.diff(knots) <= 0).any() or (np.diff(images) <= 0).any():
+    return along_axis(knots, np.outer(images, _unit(axis, dim)), axis=axis)
+
+
+def along_axis(knots: ArrayLike, images: ArrayLike, *, axis: int = 0) -> Control:
+    """x -> x + F(x[axis]) for a piecewise-linear F that is constant outside the knots.
+
+    The point knots[i] e_axis goes to images[i], of shape (n, d), and `images[:, axis]` increases.
+    It takes a translation and one piece per kink, and generalises Lemmas 2.5 and 2.9 alike.
+    """
+    knots, images = finite(knots, "knots"), finite(images, "images")
+    if images.ndim != 2 or knots.shape != images.shape[:1] or len(knots) == 0:
+        raise ValueError(
+            f"knots and images must have shapes (n,) and (n, d), not {knots.shape} and "
+            f"{images.shape}"
+        )
+    unit = _unit(axis, images.shape[1])
+    if (np.diff(knots) <= 0).any() or (np.diff(images[:, axis]) <= 0).any():
         raise ValueError("knots and images must both increase strictly")
-    kinks = np.diff(np.log(np.diff(images) / np.diff(knots)), prepend=0.0, append=0.0)
-    speeds = np.concatenate([[images[0] - knots[0]], kinks])
-    gates = np.concatenate([[0.0], np.ones(len(kinks))])
-    biases = np.concatenate([[1.0], -images])
-    kept, unit = speeds != 0, _unit(axis, dim)
-    return Control(np.outer(speeds[kept], unit), np.outer(gates[kept], unit), biases[kept])
+    slopes = np.vstack([unit, np.diff(images, axis=0) / np.diff(knots)[:, None], unit])
+    before, ratio = slopes[:-1, axis], slopes[1:, axis] / slopes[:-1, axis]
+    speed = np.divide(np.log(ratio), ratio - 1, out=np.ones_like(ratio), where=ratio != 1)
+    w = np.diff(slopes, axis=0) * (speed / before)[:, None]
+    w[:, axis] = np.log(ratio)
+    w = np.vstack([images[0] - knots[0] * unit, w])
+    gates, biases = np.append(0.0, np.ones(len(knots))), np.append(1.0, -images[:, axis])
+    kept = w.any(axis=1)
+    return Control(w[kept], np.outer(gates[kept], unit), biases[kept])
 
 
 def affine(matrix: ArrayLike, offset: ArrayLike | None = None) -> Control:

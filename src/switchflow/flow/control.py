@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from switchflow.arrays import Floats, finite
+from switchflow.arrays import Floats, Integers, finite
 from switchflow.files import PathLike
 from switchflow.flow.model_file import write_model
 from switchflow.kernels.pieces import Program, compile_program, flow
+from switchflow.kernels.runs import Fused, find_runs, fuse
+from switchflow.kernels.stages import flow_fused
 
 # exp overflows float64 a little above this.
 _MAX_LOG_STRETCH = 700.0
@@ -26,7 +28,8 @@ class Control:
     s t where z > 0. These are equations (1.1) and (1.2) of the paper, solved exactly.
 
     Points are rows: an array of shape (..., d) comes back in the same shape. Where d = 1, a flat
-    array is a list of points. Time runs from 0 to `total_time`.
+    array is a list of points. Time runs from 0 to `total_time`. Long runs of pieces with one normal
+    and ordered thresholds are evaluated by a table look-up, which gives the same flow.
 
     Args:
         w: The directions of motion, (N, d).
@@ -118,8 +121,7 @@ class Control:
     @property
     def increments(self) -> Floats:
         """The (N, d) vectors u for which each whole piece is x + u (a.x + b)_+."""
-        s = self._log_stretch
-        return self.w * (self.duration * _ratio(np.expm1(s), s))[:, None]
+        return self._increments(1.0)
 
     def __call__(self, x: ArrayLike, t: float | None = None) -> Floats:
         """Where the flow has taken the points `x` at time `t`, by default the end."""
@@ -187,8 +189,22 @@ class Control:
 
     @cached_property
     def program(self) -> Program:
-        """The pieces as the kernels take them."""
+        """The pieces, one by one, as the kernels take them."""
         return compile_program(self.a, self.b, self.increments, self._log_stretch)
+
+    @cached_property
+    def fused(self) -> Fused:
+        """The same flow for the kernels, with each long run of parallel pieces as one table."""
+        undo = self._increments(-1.0)
+        return fuse(self.a, self.b, self.increments, undo, self._log_stretch, self._runs)
+
+    @cached_property
+    def _runs(self) -> Integers:
+        return find_runs(self.a, self.b, self._log_stretch)
+
+    def _increments(self, direction: float) -> Floats:
+        s = direction * self._log_stretch
+        return self.w * (direction * self.duration * _ratio(np.expm1(s), s))[:, None]
 
     @cached_property
     def _log_stretch(self) -> Floats:
@@ -196,7 +212,11 @@ class Control:
 
     def _apply(self, x: ArrayLike, with_log_det: bool) -> tuple[Floats, Floats]:
         points = self._points(x)
-        moved, log_det = flow(self.program, points.reshape(-1, self.dim), with_log_det)
+        rows = points.reshape(-1, self.dim)
+        if len(self._runs):
+            moved, log_det = flow_fused(self.fused, rows, with_log_det)
+        else:
+            moved, log_det = flow(self.program, rows, with_log_det)
         if with_log_det:
             log_det = log_det.reshape(points.shape[:-1])
         return moved.reshape(np.shape(x)), log_det

@@ -1,0 +1,99 @@
+"""The flow of a control whose runs are fused into tables."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from switchflow.arrays import Floats
+from switchflow.kernels.jit import kernel
+from switchflow.kernels.lanes import (
+    WIDTH,
+    add,
+    aligned_zeros,
+    fma,
+    load,
+    relu,
+    splat,
+    store,
+    where_positive,
+)
+from switchflow.kernels.pieces import chunk_rows, read_tile, write_tile
+from switchflow.kernels.runs import ANCHOR, LOG_DET, SHIFTS, Fused, find_cells
+from switchflow.kernels.threads import for_each_chunk
+
+# Points that pass each stage together, so that its table is fetched once for all of them.
+_BLOCK = 1024
+
+
+def flow_fused(fused: Fused, points: Floats, with_log_det: bool) -> tuple[Floats, Floats]:
+    """Move (n, dim) points through the stages. The log det is empty unless it is asked for."""
+    points = np.require(points, requirements="CW")
+    moved, log_det = np.empty_like(points), np.empty(len(points) if with_log_det else 0)
+    for_each_chunk(
+        lambda i, j: _flow_rows(fused, points[i:j], moved[i:j], log_det[i:j]),
+        len(points),
+        _BLOCK * (1 + min(chunk_rows(fused.stages) // (4 * _BLOCK), 16)),
+    )
+    return moved, log_det
+
+
+@kernel
+def _flow_rows(fused: Fused, points: Floats, moved: Floats, log_det: Floats) -> None:
+    size = (fused.stages.dim + 1) * WIDTH
+    z, found = aligned_zeros(_BLOCK, np.float64), np.empty(_BLOCK, np.uint64)
+    room = aligned_zeros(size * _BLOCK // WIDTH, np.float64)
+    for first in range(0, len(points), _BLOCK):
+        rows = range(first, min(first + _BLOCK, len(points)), WIDTH)
+        room[:] = 0.0
+        for t, row in enumerate(rows):
+            read_tile(room[t * size : (t + 1) * size], 0, points[row : row + WIDTH])
+        count = len(rows) * WIDTH
+        _flow_block(fused, room[: len(rows) * size], z[:count], found, len(log_det) > 0)
+        for t, row in enumerate(rows):
+            tile = room[t * size : (t + 1) * size]
+            write_tile(tile, 0, moved[row : row + WIDTH], log_det[row : row + WIDTH])
+
+
+@kernel
+def _flow_block(
+    fused: Fused, tiles: Floats, z: Floats, found: NDArray[np.uint64], with_log_det: bool
+) -> None:
+    a, b, u, s = fused.stages.a, fused.stages.b, fused.stages.u, fused.stages.s
+    size = (fused.stages.dim + 1) * WIDTH
+    for k in range(len(b)):
+        is_table = fused.starts[k] < fused.starts[k + 1]
+        for t in range(len(z) // WIDTH):
+            tile, level = t * size, splat(b[k])
+            for entry in range(a.starts[k], a.starts[k + 1]):
+                level = fma(a.values[entry], load(tiles, tile + a.offsets[entry]), level)
+            if is_table:
+                store(z, t * WIDTH, level)
+                continue
+            for entry in range(u.starts[k], u.starts[k + 1]):
+                at = tile + u.offsets[entry]
+                store(tiles, at, fma(u.values[entry], relu(level), load(tiles, at)))
+            if with_log_det and s[k] != 0.0:
+                at = tile + size - WIDTH
+                store(tiles, at, add(load(tiles, at), where_positive(level, s[k])))
+        if is_table:
+            find_cells(fused, k, z, found)
+            _apply_cells(fused, k, tiles, z, found, with_log_det)
+
+
+@kernel
+def _apply_cells(
+    fused: Fused, k: int, tiles: Floats, z: Floats, found: NDArray[np.uint64], with_log_det: bool
+) -> None:
+    cells, u, index = fused.cells, fused.stages.u, np.uint64
+    size = (fused.stages.dim + 1) * WIDTH
+    for t in range(len(z) // WIDTH):
+        first = index(t * WIDTH)
+        for column, entry in enumerate(range(u.starts[k], u.starts[k + 1])):
+            at, shift = index(t * size + u.offsets[entry]), index(SHIFTS + 2 * column)
+            for i in range(index(WIDTH)):
+                cell = found[first + i]
+                beyond = z[first + i] - cells[cell, ANCHOR]
+                tiles[at + i] += cells[cell, shift] + cells[cell, shift + index(1)] * beyond
+        if with_log_det:
+            at = index((t + 1) * size - WIDTH)
+            for i in range(index(WIDTH)):
+                tiles[at + i] += cells[found[first + i], LOG_DET]
