@@ -111,6 +111,12 @@ def describe_size(pieces: float, dim: int) -> str:
     )
 
 
+def require_room(pieces: float, dim: int) -> None:
+    """Refuse a control that memory cannot hold, before any of it is built."""
+    if pieces > most_pieces(dim):
+        raise ValueError(f"this control would take {describe_size(pieces, dim)}")
+
+
 def search(
     problem: Problem,
     method: str,
@@ -137,8 +143,7 @@ def search(
     if pieces is not None and pieces < least:
         raise ValueError(f"method {method!r} needs at least {least:,} pieces here, not {pieces:,}")
     need = least if tol is not None else pieces or max(DEFAULT_PIECES, least)
-    if need > room:
-        raise ValueError(f"this control would take {describe_size(need, problem.dim)}")
+    require_room(need, problem.dim)
     with progress(f"Building ({method})") as advance:
 
         def tracked(budget: int) -> Control:

@@ -120,19 +120,38 @@ class Density:
             values[inside] = self._checked(self.function, x[inside])
         return values
 
+    def sample(self, n: int, seed: Seed = 0) -> tuple[Floats, Floats]:
+        """`n` points, and weights of mean about 1 under which they follow the density.
+
+        The points are uniform, unless the density is so peaked that few of those would count.
+        """
+        rng = np.random.default_rng(seed)
+        waste = float(np.mean((self._survey / self.mean) ** 2))
+        if waste < 4:
+            x = self.domain.points(n, rng)
+            return x, self.unnormalised(x) / self.mean
+        pool = self.domain.points(n * int(min(waste, 64)), rng)
+        totals = np.cumsum(self.unnormalised(pool) / self.mean)
+        chosen = np.searchsorted(totals, (np.arange(n) + rng.random()) / n * totals[-1])
+        return pool[chosen], np.full(n, totals[-1] / len(pool))
+
     @cached_property
     def mean(self) -> float:
         """The mean of the unnormalised values over the domain."""
+        return float(self._survey.mean())
+
+    @cached_property
+    def _survey(self) -> Floats:
         if self.is_uniform:
-            return 1.0
+            return np.ones(1)
         points = self.domain.points(2**16)
-        mean = float(self.unnormalised(points).mean())
-        if mean == 0:
+        values = self.unnormalised(points)
+        if not values.any():
             raise ValueError(
                 f"{self.name} is zero at all {len(points):,} points tried, such as "
                 f"x = {show(points[0])}: choose a domain that fits its mass"
             )
-        return mean
+        return values
 
     def _checked(self, function: Function, x: Floats) -> Floats:
         with np.errstate(all="ignore"):

@@ -59,7 +59,7 @@ class TargetMap:
             )
         return y.astype(np.float64)
 
-    @property
+    @cached_property
     def noise(self) -> float:
         """The rounding error of phi, as a share of the widths of the domain or its image."""
         inputs = abs(self.probes).max(axis=0) / self.domain.widths
@@ -86,14 +86,16 @@ class TargetMap:
         self._refuse_folds(x, jacobian)
         return np.linalg.slogdet(jacobian).logabsdet
 
-    def inverse(self, y: Floats, start: Floats | None = None) -> tuple[Floats, Mask]:
+    def inverse(
+        self, y: Floats, start: Floats | None = None, tolerance: float = 1e-10
+    ) -> tuple[Floats, Mask]:
         """Solve phi(x) = y in the domain by damped Newton steps: x, and which rows were solved.
 
-        The default `start` is the probe whose image is nearest.
+        The default `start` is the probe whose image is nearest. `tolerance` is a share of `widths`.
         """
         if start is None:
             start = self.probes[self._image_tree.query(y / self.widths)[1]]
-        x, tolerance = start.copy(), max(1e-10, 100 * self.noise)
+        x, tolerance = start.copy(), max(tolerance, 100 * self.noise)
         residual = (y - self(x)) / self.widths
         reach, active = np.ones(len(x)), np.arange(len(x))
         for _ in range(60):

@@ -1,0 +1,216 @@
+"""Any diffeomorphism in d >= 2, as the paper's m2 o g o m1 with cubes in place of simplices.
+
+m1 stacks the cubes of a grid on the domain into a tower, g stretches each to the volume of the
+brick that it is to fill, and m2 lays the tower out in rows across the image. The three factors
+share one grid, so that cores land on cores and no factor amplifies another's error.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from switchflow.arrays import Floats, Integers
+from switchflow.constructions.geometric.assignment import assign
+from switchflow.constructions.geometric.cubes import (
+    TOWER,
+    into_tower,
+    stack,
+    staircase,
+    strides_from,
+)
+from switchflow.constructions.geometric.gaps import CORE, GATE, close_gaps, open_gaps, squash
+from switchflow.constructions.geometric.image import Bricks, Frame, Image
+from switchflow.constructions.geometric.spacing import Grid, Spacing
+from switchflow.constructions.problem import Problem, require_room
+from switchflow.flow import Control, blocks, concatenate
+
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+class Bricklayer:
+    """Makes the control for each budget of pieces.
+
+    Args:
+        absolute: Whether the L^p error, in the units of phi, counts as much as the TV error. If
+            not, all axes get equally many cells, whatever their lengths.
+    """
+
+    def __init__(self, problem: Problem, absolute: bool) -> None:
+        self.problem, self.dim = problem, problem.dim
+        domain, target = problem.domain, problem.target
+        x = domain.points(2**14, problem.seed)
+        mass, y = problem.density.unnormalised(x), target(x)
+        self._spacings = [Spacing.of(domain, axis) for axis in range(self.dim)]
+        if not problem.density.is_uniform:
+            for spacing, column in zip(self._spacings, x.T, strict=True):
+                spacing.graded(column, mass)
+        # Extremes lie on the boundary, so the extent comes from points pushed onto it.
+        rim = domain.nearest(x + 0.2 * (x - x.mean(axis=0)))
+        self._frame, extents = _frame(x, y, np.vstack([y, target(rim), target.images]))
+        local = self._frame.local(y)
+        self._image_spacings = [
+            Spacing(np.array([[0, extent]])).graded(column, mass, total=True)
+            for extent, column in zip(extents, local.T, strict=True)
+        ]
+        # The derivative between the two grids, were each a single cell.
+        x, local = x[:2048], local[:2048]
+        jacobian = target.jacobian(x) / _closeness(self._spacings, x)[:, None]
+        reach = np.sqrt((jacobian**2).sum(axis=1).mean(axis=0))
+        self._aspect = np.hypot(1, 0.4 * reach) if absolute else np.ones(self.dim)
+        self._slopes = np.linalg.solve(self._frame.matrix, jacobian)
+        self._slopes *= _closeness(self._image_spacings, local)[:, :, None]
+
+    @cached_property
+    def _smallest(self) -> Control:
+        return self._control(np.ones(self.dim, np.int64))
+
+    @property
+    def least(self) -> int:
+        """The smallest budget."""
+        require_room(self._cost(np.ones(self.dim, np.int64)), self.dim)
+        return len(self._smallest)
+
+    def __call__(self, budget: int) -> Control:
+        allowed = budget
+        while (shape := self._shape(allowed)).max() > 1:
+            control = self._control(shape)
+            if len(control) <= budget:
+                return control
+            allowed = self._cost(shape) - (len(control) - budget)
+        return self._smallest
+
+    def _source(self, shape: Integers) -> Grid:
+        return Grid([s.edges(cells) for s, cells in zip(self._spacings, shape, strict=True)])
+
+    def _cubes(self, shape: Integers) -> float:
+        spans = self._source(shape).spans(self.problem.domain)
+        return float(np.diff(spans).astype(np.float64).prod(axis=1).sum())
+
+    def _cost(self, shape: Integers) -> float:
+        cubes = self._cubes(shape)
+        lines = 1 + _compressions(cubes, self.dim, self.problem.p) + 4.5
+        return (4 if _merged(cubes, self.dim) else 6) * cubes + lines * shape.sum() + 4 * self.dim
+
+    def _shape(self, budget: float) -> Integers:
+        """The finest grid within the budget, along a path that adds a line at a time."""
+
+        def after(lines: int) -> Integers:
+            shape = np.maximum(lines * self._aspect / self._aspect.sum(), 1).astype(np.int64)
+            for _ in range(lines - shape.sum()):
+                shape[np.argmin((shape + 1) / self._aspect)] += 1
+            return shape
+
+        low, high = self.dim, int(budget) + self.dim
+        while high - low > 1:
+            middle = min((low + high) // 2, 2 * low)
+            low, high = (middle, high) if self._cost(after(middle)) <= budget else (low, middle)
+        return after(low)
+
+    def _image_grid(self, shape: Integers, cubes: int) -> Grid:
+        """Cells shaped like the images of cubes, about as many of them in the image as cubes."""
+        slopes = self._slopes / shape
+        sides = np.sqrt((slopes**2).sum(axis=2).mean(axis=0))
+        volume = abs(np.linalg.det(slopes / sides[:, None])).mean()
+        cells = np.clip(np.round(1 / sides / volume ** (1 / self.dim)), 1, 64 * cubes)
+        return Grid([s.edges(int(n)) for s, n in zip(self._image_spacings, cells, strict=True)])
+
+    def _control(self, shape: Integers) -> Control:
+        source = self._source(shape)
+        spans = source.spans(self.problem.domain)
+        cubes = np.vstack(
+            [np.indices(high - low).reshape(self.dim, -1).T + low for low, high in spans.mT]
+        )
+        image = Image(self.problem.target, self._frame, source, self._image_grid(shape, len(cubes)))
+        bricks, parts = image.bricks(cubes, np.random.default_rng(self.problem.seed))
+        cubes = cubes[_matched(image, cubes, parts, bricks)]
+        steps = _compressions(len(cubes), self.dim, self.problem.p)
+        filled = np.vstack([bricks.rows, bricks.rows])
+        filled[:, TOWER] = bricks.ends.T.ravel()
+        return concatenate(
+            [
+                open_gaps(source, cubes, steps),
+                _through_tower(cubes, bricks, image.grid.shape),
+                close_gaps(image.grid, filled),
+                squash(image.grid, reach=4.0 * len(cubes) * image.grid.shape.max()),
+                blocks.affine(*self._frame),
+            ]
+        )
+
+
+def _matched(image: Image, cubes: Integers, parts: Integers, bricks: Bricks) -> Integers:
+    """The cube for each brick."""
+    images = image.forward(image.source.point(cubes + 0.5))
+    centres, origins = bricks.centres, image.source.coordinates(bricks.origins)
+    chosen = np.empty(len(cubes), np.int64)
+    for part in np.unique(parts):
+        ours, theirs = np.flatnonzero(bricks.parts == part), np.flatnonzero(parts == part)
+        guides = origins[ours], cubes[theirs] + 0.5
+        chosen[ours] = theirs[assign(centres[ours], images[theirs], guides)]
+    return chosen
+
+
+def _through_tower(cubes: Integers, bricks: Bricks, shape: Integers) -> Control:
+    """Take the core of cube k to brick k, leaving the rows apart."""
+    count, dim = cubes.shape
+    slabs = np.arange(count)
+    lift, sideways = into_tower(cubes, bricks.rows, slabs, GATE)
+    # Rows follow one another up the tower, with a free cell between them.
+    strides = strides_from(TOWER, shape + np.eye(dim, dtype=np.int64)[TOWER])
+    # Each core keeps a margin against rounding, and its brick a joint, both far below the error.
+    margin, joint = _margin(count, dim), _joint(count, dim)
+    knots = np.add.outer(slabs, [-margin, CORE + margin]).ravel()
+    ends = bricks.ends + np.diff(bricks.ends) * [joint / 2, -joint / 2]
+    ends += (bricks.rows @ strides)[:, None]
+    images = np.repeat(sideways, 2, axis=0)
+    images[:, TOWER] = ends.ravel()
+    if _merged(count, dim):
+        stretch = blocks.along_axis(knots, images, axis=TOWER)
+    else:
+        stretch = staircase(slabs, sideways, TOWER, GATE).then(
+            blocks.profile(knots, ends.ravel(), axis=TOWER, dim=dim)
+        )
+    return concatenate([lift, stretch, stack(bricks.rows, -strides, TOWER, GATE)])
+
+
+def _rounding(cubes: float, dim: int) -> float:
+    """The error, in cells, that a staircase over all cubes leaves when run piece by piece."""
+    return _EPSILON * cubes**1.5 * cubes ** (1 - 1 / dim)
+
+
+def _margin(cubes: float, dim: int) -> float:
+    return min(max(cubes ** (-1 / dim) / 256, 8 * _rounding(cubes, dim)), 1 / 16)
+
+
+def _joint(cubes: float, dim: int) -> float:
+    return cubes ** (-1 / dim) / 24
+
+
+def _merged(cubes: float, dim: int) -> bool:
+    """Whether one run may both move and stretch the slabs: its joints amplify rounding."""
+    return _rounding(cubes, dim) / _joint(cubes, dim) < cubes ** (-1 / dim) / 4
+
+
+def _compressions(cubes: float, dim: int, p: float) -> int:
+    """How thin the gaps must be for their mass to add little to the L^p error."""
+    return int(np.clip(np.ceil(p * np.log2(8 * cubes ** (1 / dim)) / 12), 2, 40))
+
+
+def _closeness(spacings: list[Spacing], x: Floats) -> Floats:
+    return np.column_stack([s.closeness(c) for s, c in zip(spacings, x.T, strict=True)])
+
+
+def _frame(x: Floats, y: Floats, outline: Floats) -> tuple[Frame, Floats]:
+    """Axes with the image between 0 and the extents: the map's mean ones if they fit it better."""
+    plain = np.eye(x.shape[1])
+    standard = (x - x.mean(axis=0)) / x.std(axis=0)
+    fitted = np.linalg.lstsq(standard, y - y.mean(axis=0))[0].T
+    fitted /= np.linalg.norm(fitted, axis=0)
+    fitted[:, 0] *= np.sign(np.linalg.det(fitted))
+    options = []
+    for matrix, handicap in (plain, 0.0), (fitted, 0.2):
+        if np.linalg.cond(matrix / y.std(axis=0)[:, None]) < 1e8 or matrix is plain:
+            local = Frame(matrix, y[0]).local(outline)
+            extents = np.ptp(local, axis=0)
+            size = np.log(extents).sum() + np.linalg.slogdet(matrix).logabsdet + handicap
+            options.append((size, Frame(matrix, y[0] + matrix @ local.min(axis=0)), extents))
+    return min(options, key=lambda option: option[0])[1:]
