@@ -1,0 +1,114 @@
+"""What every kind of table file offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from switchflow.arrays import Integers, Mask
+from switchflow.tables.arrow import from_numpy, matches
+from switchflow.tables.layout import Layout
+from switchflow.tables.options import ReadOptions
+
+
+@dataclass(frozen=True)
+class RawRows:
+    """Some rows of a file: the number of each there, and their cells by column position."""
+
+    numbers: Integers
+    cells: dict[int, pa.Array]
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, rows: slice | Mask) -> "RawRows":
+        if isinstance(rows, slice):
+            return RawRows(self.numbers[rows], {j: cells[rows] for j, cells in self.cells.items()})
+        if rows.all():
+            return self
+        kept = from_numpy(rows)
+        return RawRows(self.numbers[rows], {j: c.filter(kept) for j, c in self.cells.items()})
+
+    def then(self, other: "RawRows") -> "RawRows":
+        """These rows followed by the others."""
+        cells = {j: pa.concat_arrays([own, other.cells[j]]) for j, own in self.cells.items()}
+        return RawRows(np.concatenate([self.numbers, other.numbers]), cells)
+
+    def without_blanks(self) -> "RawRows":
+        """The rows that have something in some cell. The cells must be text."""
+        blank = np.arange(len(self))
+        for cells in self.cells.values():
+            some = cells if len(blank) == len(self) else cells.take(from_numpy(blank))
+            blank = blank[~matches(some, r"[^\s\pZ\x00\x1a]")]
+            if not len(blank):
+                return self
+        return self[~np.isin(np.arange(len(self)), blank)]
+
+
+class Source(ABC):
+    """One file. `label` is what messages call it."""
+
+    is_typed = False
+    """Whether a program wrote it cell by cell, so that it has no totals and no "NA" for a gap."""
+
+    def __init__(self, path: Path, label: str, options: ReadOptions) -> None:
+        self.path, self.label, self.options = path, label, options
+        self._layout: Layout | None = None
+
+    def layout(self, wanted: Collection[str] = ()) -> Layout:
+        """The layout, looked for again only if the one that is known lacks a wanted name."""
+        known = self._layout
+        if known is None or not all(name in known.names for name in wanted):
+            with self.blamed():
+                found = self._find_layout(wanted)
+            if known is None or _count_found(found, wanted) > _count_found(known, wanted):
+                known = self._layout = found
+        return known
+
+    def positions(self, names: Sequence[str]) -> list[int]:
+        """Where the columns with these names are."""
+        layout = self.layout(names)
+        advice = "" if layout.has_header else " (no header was found: see --header and --names)"
+        with self.blamed(advice):
+            return [layout.names.index(name) for name in names]
+
+    def rows(self, positions: Sequence[int], share: slice = slice(None)) -> Iterator[RawRows]:
+        """The data rows in blocks, with at least these columns. `share` picks among `parts`."""
+        with self.blamed():
+            for rows in self._read(self.layout(), positions, share):
+                if self.options.skip_rows:
+                    rows = rows[~np.isin(rows.numbers, list(self.options.skip_rows))]
+                if len(rows):
+                    yield rows
+
+    @property
+    def parts(self) -> int:
+        """Into how many pieces the file falls that can be read apart from each other."""
+        return 1
+
+    @contextmanager
+    def blamed(self, advice: str = "") -> Iterator[None]:
+        """Put the file's name before any complaint about its contents."""
+        try:
+            yield
+        except (UnicodeError, pa.ArrowException, ValueError) as error:
+            raise ValueError(f"{self.label}: {self._explained(error)}{advice}") from error
+
+    def _explained(self, error: Exception) -> str:
+        return str(error)
+
+    @abstractmethod
+    def _find_layout(self, wanted: Collection[str]) -> Layout: ...
+
+    @abstractmethod
+    def _read(
+        self, layout: Layout, positions: Sequence[int], share: slice
+    ) -> Iterator[RawRows]: ...
+
+
+def _count_found(layout: Layout, wanted: Collection[str]) -> int:
+    return sum(name in layout.names for name in wanted)
