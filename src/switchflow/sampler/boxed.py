@@ -1,0 +1,67 @@
+"""A sampler on a box, which answers only at the contexts where its error was measured."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from switchflow.arrays import Floats, Mask
+from switchflow.flow.conditional import ConditionalControl
+from switchflow.sampler.encodings.columns import Given, Target
+from switchflow.sampler.encodings.sides import Givens, Targets
+from switchflow.sampler.sampler import Sampler
+
+
+class BoxSampler(Sampler):
+    """What `from_density` returns.
+
+    `record["nodes"]` cuts each context axis into intervals, and `record["refused"]` lists the flat
+    indices of the cells of that grid whose inside is an error to ask for.
+    """
+
+    def __init__(
+        self,
+        flow: ConditionalControl,
+        targets: Sequence[Target],
+        givens: Sequence[Given],
+        base: str,
+        record: Mapping[str, Any],
+    ) -> None:
+        super().__init__(flow, targets, givens, base, record)
+        self.targets = _ClippedTargets(targets)
+        if record["refused"]:
+            self.givens = _PartialGivens(givens, record["nodes"], record["refused"])
+        self.distribution = replace(self.distribution, targets=self.targets, givens=self.givens)
+
+
+class _ClippedTargets(Targets):
+    """The flow keeps the box, but for rounding and the gates between slabs, 4e-9 wide each."""
+
+    def decode(self, u: Floats, out: Floats | None = None) -> Floats:
+        x = super().decode(u, out)
+        for values, column in zip(x.T, self.columns, strict=True):
+            values.clip(column.low, column.high, out=values)
+        return x
+
+
+class _PartialGivens(Givens):
+    def __init__(
+        self, columns: Sequence[Given], nodes: list[list[float]], refused: list[int]
+    ) -> None:
+        super().__init__(columns)
+        self._inner = [np.array(axis[1:-1], dtype=np.float64) for axis in nodes]
+        self._served = np.ones([len(axis) - 1 for axis in nodes], dtype=bool)
+        if len(nodes) != len(columns) or not 0 <= min(refused) <= max(refused) < self._served.size:
+            raise ValueError("the refused cells do not match the context columns")
+        self._served.flat[refused] = False
+
+    def outside(self, y: Floats) -> Mask:
+        # A context on a face between cells belongs to both.
+        cells = [
+            (np.searchsorted(inner, values, "left"), np.searchsorted(inner, values, "right"))
+            for inner, values in zip(self._inner, y.T, strict=True)
+        ]
+        served = np.any([self._served[cell] for cell in product(*cells)], axis=0)
+        return super().outside(y) | (~served & np.isfinite(y).all(axis=1))[:, None]
