@@ -104,17 +104,17 @@ def most_pieces(dim: int) -> int:
     return int(memory / 2 / bytes_needed(1, dim))
 
 
-def describe_size(pieces: float, dim: int) -> str:
-    return (
-        f"about {pieces:.2g} pieces and {bytes_needed(pieces, dim) / 2**30:.3g} GiB, where this "
-        f"machine's memory allows {most_pieces(dim):.2g} pieces"
-    )
+def _size(pieces: float, dim: int) -> str:
+    return f"about {pieces:.2g} pieces and {bytes_needed(pieces, dim) / 2**30:.3g} GiB of memory"
 
 
 def require_room(pieces: float, dim: int) -> None:
     """Refuse a control that memory cannot hold, before any of it is built."""
     if pieces > most_pieces(dim):
-        raise ValueError(f"this control would take {describe_size(pieces, dim)}")
+        raise ValueError(
+            f"this control would take {_size(pieces, dim)}, and this machine has room for "
+            f"{most_pieces(dim):,} pieces"
+        )
 
 
 def search(
@@ -127,6 +127,7 @@ def search(
     rate: float,
     least: int = 1,
     start: int = 256,
+    most: int | None = None,
 ) -> Built:
     """The fewest pieces that meet `tol` in both errors, or without `tol` the most within `pieces`.
 
@@ -134,12 +135,14 @@ def search(
         make: Takes a budget of at least `least` to a control with at most that many pieces.
         rate: The errors are expected to fall like budget^(-rate).
         start: The first budget to try.
+        most: The largest budget that the method can use.
 
     Raises:
         ToleranceNotReached: `pieces` or memory is too small, or the errors stopped falling.
     """
     check_request(pieces, tol)
     room = most_pieces(problem.dim)
+    most = max(min(most or room, room), least)
     if pieces is not None and pieces < least:
         raise ValueError(f"method {method!r} needs at least {least:,} pieces here, not {pieces:,}")
     need = least if tol is not None else pieces or max(DEFAULT_PIECES, least)
@@ -152,9 +155,9 @@ def search(
             return control
 
         if tol is None:
-            return problem.confirm(tracked(need), method)
-        limit = min(pieces or room, room)
-        return _Search(problem, method, tracked, tol, rate, least, limit).run(start)
+            return problem.confirm(tracked(min(need, most)), method)
+        limit = min(pieces or most, most)
+        return _Search(problem, method, tracked, tol, rate, least, limit, most).run(start)
 
 
 @dataclass
@@ -168,6 +171,7 @@ class _Search:
     rate: float
     least: int
     limit: int
+    most: int
 
     def __post_init__(self) -> None:
         self.bounds: dict[int, float] = {}
@@ -201,12 +205,14 @@ class _Search:
 
     def _larger(self, budget: int) -> int:
         need, dim = self._predicted(budget), self.problem.dim
-        if budget >= self.limit:
+        if budget >= self.limit < self.most:
             raise self._failure(f"it would take about {need:.2g} pieces, not {self.limit:,}")
         # A prediction from a small control is rough, so it must miss by far to be believed.
-        if budget >= 2048 and need > most_pieces(dim) * max(2, 2**17 / budget) < np.inf:
-            if self.limit == most_pieces(dim):
-                raise self._failure(f"it would take {describe_size(need, dim)}")
+        hopeless = budget >= 2048 and np.inf > need > self.most * max(1.2, 2**15 / budget)
+        if self.limit == self.most and (hopeless or budget >= self.most):
+            raise self._failure(
+                f"it would take {_size(need, dim)}, and the limit here is {self.most:,} pieces"
+            )
         earlier = [bound for size, bound in self.bounds.items() if 256 <= size <= budget / 50]
         if earlier and 50 ** (-self.rate / 4) * min(earlier) < min(self.bounds.values()) < 1:
             raise self._failure("the errors stopped falling")

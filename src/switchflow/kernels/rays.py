@@ -5,7 +5,7 @@ import numpy as np
 from switchflow.arrays import Floats
 from switchflow.kernels.jit import kernel
 from switchflow.kernels.lanes import WIDTH
-from switchflow.kernels.runs import ANCHOR, SHIFTS, Fused, find_cells
+from switchflow.kernels.runs import ANCHOR, REPLACED, SHIFTS, Fused, find_cells
 
 
 @kernel
@@ -36,6 +36,8 @@ def affine_spans(fused: Fused, points: Floats, directions: Floats) -> tuple[Floa
                 after[i] = min(after[i], max(one, other))
         for column, entry in enumerate(range(u.starts[k], u.starts[k + 1])):
             axis, at = u.offsets[entry] // WIDTH, SHIFTS + 2 * column
+            if is_table and u.values[entry] == REPLACED:
+                x[axis], v[axis] = 0.0, 0.0
             for i in range(n):
                 anchor, shift, slope = 0.0, 0.0, u.values[entry] * (z[i] > 0)
                 if is_table:

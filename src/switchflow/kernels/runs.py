@@ -10,25 +10,28 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from switchflow.arrays import Floats, Integers
+from switchflow.arrays import Floats, Integers, Mask
 from switchflow.kernels.jit import kernel
 from switchflow.kernels.pieces import Program, compile_program
 
 SHORTEST_RUN = 32
 _BUCKETS_PER_KNOT = 4
-# Beyond this stretch within a run, the table's slopes would overflow.
-_MAX_LOG_SLOPE = 600.0
+# Beyond this stretch within a run, slopes would overflow. Off the axes they would lose precision.
+_MAX_LOG_SLOPE, _MAX_OBLIQUE_LOG_SLOPE = 600.0, 8.0
 
 # The columns of a cell. From SHIFTS on, each moved coordinate has a shift and then a slope: in the
 # cell, it moves by shift + slope (z - anchor).
 ANCHOR, LOG_DET, SHIFTS = 0, 1, 2
+# Where z is a coordinate, that sum is its new value instead: adding would lose a small slope.
+ADDED, REPLACED = 1.0, 2.0
 
 
 class Fused(NamedTuple):
     """A control as stages. Stage k is a plain piece if `starts[k] == starts[k + 1]`, else a table.
 
     Attributes:
-        stages: A row per stage. A table's has its normal, no bias, and a 1 in u where it moves x.
+        stages: A row per stage. A table's has its normal, no bias, and in u the way
+            that it moves each coordinate: ADDED, REPLACED or 0.
         starts: Where each stage's knots and cells start. Cell i ends at knot i; the last at +inf.
         buckets: Each table's range of z is cut evenly, and a bucket names its first cell.
         scales: Buckets per unit of z.
@@ -58,7 +61,10 @@ def find_runs(a: Floats, b: Floats, s: Floats) -> Integers:
     highest = np.maximum.reduceat(np.maximum(stretch, stretch - s), starts)
     lowest = np.minimum.reduceat(np.minimum(stretch, stretch - s), starts)
     worth = (stops - starts >= SHORTEST_RUN) & a[starts].any(axis=1)
-    return np.column_stack([starts, stops])[worth & (highest - lowest < _MAX_LOG_SLOPE)]
+    worth &= highest - lowest < np.where(
+        _along_an_axis(a[starts]), _MAX_LOG_SLOPE, _MAX_OBLIQUE_LOG_SLOPE
+    )
+    return np.column_stack([starts, stops])[worth]
 
 
 def fuse(a: Floats, b: Floats, u: Floats, u_back: Floats, s: Floats, runs: Integers) -> Fused:
@@ -69,14 +75,14 @@ def fuse(a: Floats, b: Floats, u: Floats, u_back: Floats, s: Floats, runs: Integ
     depth[runs[:, 1]] -= 1
     kept = np.flatnonzero(np.cumsum(depth[:-1]) == 0)
     tables = np.searchsorted(kept, first)
-    moved = _moved_coordinates(u, runs)
+    moved = _moved_coordinates(a[first], u, runs)
     stage_b, stage_u, sizes = b[kept], u[kept], np.zeros(len(kept) + 1, np.int64)
     stage_b[tables], stage_u[tables], sizes[tables + 1] = 0.0, moved, lengths + 1
     fused = Fused(
         compile_program(a[kept], stage_b, stage_u, s[kept]),
         np.cumsum(sizes),
         np.full(sizes.sum(), np.inf),
-        np.zeros((sizes.sum(), SHIFTS + 2 * moved.sum(axis=1).max(initial=0))),
+        np.zeros((sizes.sum(), SHIFTS + 2 * np.count_nonzero(moved, axis=1).max(initial=0))),
         np.zeros(sizes.sum() * _BUCKETS_PER_KNOT, np.uint32),
         np.zeros(len(kept)),
         np.zeros(len(kept), np.int64),
@@ -87,9 +93,14 @@ def fuse(a: Floats, b: Floats, u: Floats, u_back: Floats, s: Floats, runs: Integ
     return fused
 
 
-def _moved_coordinates(u: Floats, runs: Integers) -> NDArray[np.bool_]:
+def _moved_coordinates(normals: Floats, u: Floats, runs: Integers) -> Floats:
     moves = np.vstack([u != 0, np.zeros(u.shape[1], bool)])
-    return np.ascontiguousarray(np.logical_or.reduceat(moves, runs.ravel())[::2])
+    own = (normals != 0) & _along_an_axis(normals)[:, None]
+    return np.logical_or.reduceat(moves, runs.ravel())[::2] * np.where(own, REPLACED, ADDED)
+
+
+def _along_an_axis(normals: Floats) -> Mask:
+    return np.count_nonzero(normals, axis=1) == 1
 
 
 @kernel
@@ -97,7 +108,7 @@ def _fill_tables(
     fused: Fused,
     tables: Integers,
     runs: Integers,
-    moved: NDArray[np.bool_],
+    moved: Floats,
     a: Floats,
     b: Floats,
     u: Floats,
@@ -109,18 +120,24 @@ def _fill_tables(
         knots, cells = fused.knots[first:last], fused.cells[first:last]
         axes = np.flatnonzero(moved[run])
         if b[start] >= b[stop - 1]:
-            _tabulate(a[start], b, u, s, start, 1, axes, knots, cells)
+            _tabulate(b, u, s, start, 1, axes, knots, cells)
+            images = -b[start:stop]
         else:
             # Undone, last piece first, a run of falling thresholds is one of rising thresholds.
-            _tabulate(a[start], b, u_back, s, stop - 1, -1, axes, knots, cells)
-            _invert(b, stop - 1, knots, cells)
+            _tabulate(b, u_back, s, stop - 1, -1, axes, knots, cells)
+            images = knots[:-1].copy()
+            _invert(-b[start:stop][::-1], knots, cells)
+        for column, axis in enumerate(axes):
+            if moved[run, axis] == REPLACED:
+                for i in range(len(cells)):
+                    cells[i, SHIFTS + 2 * column] = images[max(i - 1, 0)] / a[start, axis]
+                    cells[i, SHIFTS + 2 * column + 1] = np.exp(cells[i, LOG_DET]) / a[start, axis]
         buckets = fused.buckets[first * _BUCKETS_PER_KNOT : last * _BUCKETS_PER_KNOT]
         fused.scales[k], fused.strides[k] = _index(knots, buckets)
 
 
 @kernel
 def _tabulate(
-    normal: Floats,
     b: Floats,
     u: Floats,
     s: Floats,
@@ -131,10 +148,6 @@ def _tabulate(
     cells: Floats,
 ) -> None:
     """Compose the pieces first, first + order, ..., whose thresholds -b rise."""
-    pivot = -1
-    for column, axis in enumerate(axes):
-        if normal[axis] != 0 and (pivot < 0 or abs(normal[axis]) > abs(normal[axes[pivot]])):
-            pivot = column
     slope = 1.0
     cells[0, ANCHOR] = -b[first]
     for i in range(len(knots) - 1):
@@ -143,27 +156,18 @@ def _tabulate(
         width = (b[k - order] - b[k]) / slope if i else 0.0
         cells[i + 1, ANCHOR] = knots[i] = cells[i, ANCHOR] + width
         cells[i + 1, LOG_DET] = cells[i, LOG_DET] + order * s[k]
-        growth = 0.0
         for column, axis in enumerate(axes):
             at = SHIFTS + 2 * column
             cells[i + 1, at] = cells[i, at] + cells[i, at + 1] * width
             cells[i + 1, at + 1] = cells[i, at + 1] + u[k, axis] * slope
-            growth += normal[axis] * u[k, axis]
-        slope *= max(1 + growth, 1e-17)
-        if pivot >= 0:
-            # Along the normal, sums would lose a small slope that follows a huge one.
-            for offset, total in enumerate((-b[k] - knots[i], slope - 1)):
-                for column, axis in enumerate(axes):
-                    if column != pivot:
-                        total -= normal[axis] * cells[i + 1, SHIFTS + 2 * column + offset]
-                cells[i + 1, SHIFTS + 2 * pivot + offset] = total / normal[axes[pivot]]
+        slope = np.exp(cells[i + 1, LOG_DET])
 
 
 @kernel
-def _invert(b: Floats, last: int, knots: Floats, cells: Floats) -> None:
+def _invert(thresholds: Floats, knots: Floats, cells: Floats) -> None:
     """Turn a table into that of the inverse map, whose knots are the thresholds themselves."""
     for i in range(1, len(knots)):
-        cells[i, ANCHOR] = knots[i - 1] = -b[last - (i - 1)]
+        cells[i, ANCHOR] = knots[i - 1] = thresholds[i - 1]
         cells[i, LOG_DET] *= -1
         for at in range(SHIFTS, cells.shape[1], 2):
             cells[i, at] *= -1

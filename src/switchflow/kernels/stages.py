@@ -17,7 +17,7 @@ from switchflow.kernels.lanes import (
     where_positive,
 )
 from switchflow.kernels.pieces import chunk_rows, read_tile, write_tile
-from switchflow.kernels.runs import ANCHOR, LOG_DET, SHIFTS, Fused, find_cells
+from switchflow.kernels.runs import ADDED, ANCHOR, LOG_DET, SHIFTS, Fused, find_cells
 from switchflow.kernels.threads import for_each_chunk
 
 # Points that pass each stage together, so that its table is fetched once for all of them.
@@ -89,10 +89,12 @@ def _apply_cells(
         first = index(t * WIDTH)
         for column, entry in enumerate(range(u.starts[k], u.starts[k + 1])):
             at, shift = index(t * size + u.offsets[entry]), index(SHIFTS + 2 * column)
+            kept = 1.0 if u.values[entry] == ADDED else 0.0
             for i in range(index(WIDTH)):
                 cell = found[first + i]
                 beyond = z[first + i] - cells[cell, ANCHOR]
-                tiles[at + i] += cells[cell, shift] + cells[cell, shift + index(1)] * beyond
+                value = cells[cell, shift] + cells[cell, shift + index(1)] * beyond
+                tiles[at + i] = kept * tiles[at + i] + value
         if with_log_det:
             at = index((t + 1) * size - WIDTH)
             for i in range(index(WIDTH)):

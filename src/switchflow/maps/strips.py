@@ -1,7 +1,7 @@
 """Importance sampling of the thin strips in which a steep flow throws points far.
 
-A flow is affine between its kinks, and a strip starts at a kink. So a line is followed from a random
-point to the end of its affine span, and points are placed just beyond, at all scales of distance.
+A flow is affine between its kinks, and a strip starts at a kink. So a line is followed from a
+random point to the end of its affine span, and points are placed just beyond, at all scales.
 The part beyond a span, up to `_HALO` of its length, is that span's halo. Halos cover about that
 share of the domain, and hold the strips that are too thin for random points to find.
 """

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from switchflow.constructions.geometric.bricks import Bricklayer
+from switchflow.constructions.geometric.bricks import MOST_PIECES, Bricklayer
 from switchflow.constructions.geometric.cubes import move_cubes, swap_cubes
 from switchflow.constructions.geometric.factorisation import Factors, factorise
 from switchflow.constructions.geometric.incompressible import incompressible_flow
@@ -47,8 +47,17 @@ def build(problem: Problem, pieces: int | None, tol: float | None) -> Built:
             if problem.domain.is_box or problem.dim == 1:
                 raise
     bricks = Bricklayer(problem, absolute=tol is not None)
-    rate, least = 1 / problem.dim, bricks.least
-    return search(problem, METHOD, bricks, pieces, tol, rate=rate, least=least, start=2048)
+    return search(
+        problem,
+        METHOD,
+        bricks,
+        pieces,
+        tol,
+        rate=1 / problem.dim,
+        least=bricks.least,
+        start=2048,
+        most=MOST_PIECES,
+    )
 
 
 def _telescoped(problem: Problem, pieces: int | None, tol: float | None) -> Built:

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
+from scipy.stats import qmc
 
 from switchflow.arrays import Floats, Integers
 
-_LEAF = 128
+_LEAF = 256
 
 
 def assign(points: Floats, places: Floats, guides: tuple[Floats, Floats] | None = None) -> Integers:
-    """A permutation that puts `places[result[k]]` near `points[k]`.
+    """A permutation that puts `places[result[k]]` near `points[k]`, both about a unit apart.
 
     Both clouds are halved at their medians down to leaves, and each leaf is solved exactly. A
     second pass over other leaves mends the seams.
@@ -22,12 +23,11 @@ def assign(points: Floats, places: Floats, guides: tuple[Floats, Floats] | None 
             a cloud twice, so a convex shape is best.
     """
     guide, other = guides or (points, places)
-    # A slight turn of the axes breaks the ties of a grid, which would scatter along a cut.
-    tilt = np.eye(points.shape[1]) + 1e-4 * np.sqrt(2) * np.tri(points.shape[1], k=-1)
-    tilt += tilt.T
+    # An even jitter of one cell shares out a grid's ties along the whole of a cut.
+    jitter = qmc.Halton(points.shape[1], scramble=False).random(len(points)) - 0.5
     partner = np.empty(len(points), np.int64)
     everyone = np.arange(len(points))
-    for ours, theirs in _leaves(guide @ tilt, other @ tilt, everyone, everyone, 0.5):
+    for ours, theirs in _leaves(guide + jitter, other + jitter, everyone, everyone, 0.5):
         partner[ours] = theirs[_best(points[ours], places[theirs])]
     middles = points + places[partner]
     for ours, _ in _leaves(middles, middles, everyone, everyone, 0.41):

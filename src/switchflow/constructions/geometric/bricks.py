@@ -24,6 +24,9 @@ from switchflow.constructions.geometric.spacing import Grid, Spacing
 from switchflow.constructions.problem import Problem, require_room
 from switchflow.flow import Control, blocks, concatenate
 
+MOST_PIECES = 3_000_000
+"""Beyond this, rounding in the raw pieces undoes what a finer grid gains."""
+
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -88,7 +91,7 @@ class Bricklayer:
 
     def _cost(self, shape: Integers) -> float:
         cubes = self._cubes(shape)
-        lines = 1 + _compressions(cubes, self.dim, self.problem.p) + 4.5
+        lines = 2 * _compressions(1 / shape.max(), self.problem.p) + 4.5
         return (4 if _merged(cubes, self.dim) else 6) * cubes + lines * shape.sum() + 4 * self.dim
 
     def _shape(self, budget: float) -> Integers:
@@ -122,13 +125,13 @@ class Bricklayer:
         )
         image = Image(self.problem.target, self._frame, source, self._image_grid(shape, len(cubes)))
         bricks, parts = image.bricks(cubes, np.random.default_rng(self.problem.seed))
-        cubes = cubes[_matched(image, cubes, parts, bricks)]
-        steps = _compressions(len(cubes), self.dim, self.problem.p)
+        cubes = cubes[_matched(image, cubes, parts, bricks, not self.problem.density.is_uniform)]
+        finest = min(np.diff(edges).min() / edges[-1] for edges in image.grid.edges)
         filled = np.vstack([bricks.rows, bricks.rows])
         filled[:, TOWER] = bricks.ends.T.ravel()
         return concatenate(
             [
-                open_gaps(source, cubes, steps),
+                open_gaps(source, cubes, _compressions(finest, self.problem.p)),
                 _through_tower(cubes, bricks, image.grid.shape),
                 close_gaps(image.grid, filled),
                 squash(image.grid, reach=4.0 * len(cubes) * image.grid.shape.max()),
@@ -137,7 +140,9 @@ class Bricklayer:
         )
 
 
-def _matched(image: Image, cubes: Integers, parts: Integers, bricks: Bricks) -> Integers:
+def _matched(
+    image: Image, cubes: Integers, parts: Integers, bricks: Bricks, graded: bool
+) -> Integers:
     """The cube for each brick."""
     images = image.forward(image.source.point(cubes + 0.5))
     centres, origins = bricks.centres, image.source.coordinates(bricks.origins)
@@ -145,7 +150,12 @@ def _matched(image: Image, cubes: Integers, parts: Integers, bricks: Bricks) -> 
     for part in np.unique(parts):
         ours, theirs = np.flatnonzero(bricks.parts == part), np.flatnonzero(parts == part)
         guides = origins[ours], cubes[theirs] + 0.5
-        chosen[ours] = theirs[assign(centres[ours], images[theirs], guides)]
+        # The domain is the better guide, being convex, unless its grid is far from even.
+        options = [theirs[assign(centres[ours], images[theirs], guides)]]
+        if graded:
+            options.append(theirs[assign(centres[ours], images[theirs])])
+        costs = [((centres[ours] - images[option]) ** 2).sum() for option in options]
+        chosen[ours] = options[np.argmin(costs)]
     return chosen
 
 
@@ -178,7 +188,7 @@ def _rounding(cubes: float, dim: int) -> float:
 
 
 def _margin(cubes: float, dim: int) -> float:
-    return min(max(cubes ** (-1 / dim) / 256, 8 * _rounding(cubes, dim)), 1 / 16)
+    return min(max(cubes ** (-1 / dim) / 256, 2 * _rounding(cubes, dim)), 1 / 16)
 
 
 def _joint(cubes: float, dim: int) -> float:
@@ -187,12 +197,13 @@ def _joint(cubes: float, dim: int) -> float:
 
 def _merged(cubes: float, dim: int) -> bool:
     """Whether one run may both move and stretch the slabs: its joints amplify rounding."""
-    return _rounding(cubes, dim) / _joint(cubes, dim) < cubes ** (-1 / dim) / 4
+    return _rounding(cubes, dim) / _joint(cubes, dim) < cubes ** (-1 / dim) / 8
 
 
-def _compressions(cubes: float, dim: int, p: float) -> int:
-    """How thin the gaps must be for their mass to add little to the L^p error."""
-    return int(np.clip(np.ceil(p * np.log2(8 * cubes ** (1 / dim)) / 12), 2, 40))
+def _compressions(cell: float, p: float) -> int:
+    """How thin the gaps must be for their mass, thrown across the image, to count less than a
+    `cell`, as a share of the image, in the L^p error."""
+    return int(np.clip(np.ceil(p * np.log2(8 / cell) / 12), 2, 40))
 
 
 def _closeness(spacings: list[Spacing], x: Floats) -> Floats:

@@ -12,7 +12,7 @@ CORE = 0.5
 GATE = (0.625, 0.875)
 """Where shears switch, well clear of the cores."""
 
-# One piece compresses by no more than this, since it loses as many bits.
+# A piece that compresses loses as many bits, and one that stretches does so when run backwards.
 _COMPRESSION = 2.0**-12
 # Gaps start this share of a cell off the grid's lines, which are often round numbers or faces.
 _NUDGE = 2.0**-20
@@ -34,8 +34,10 @@ def open_gaps(grid: Grid, cubes: Integers, steps: int) -> Control:
         slopes = np.log(CORE / widths)
         gaps = slopes[1:] + np.log((1 - CORE) / CORE / thin)
         slopes[1:] -= np.log1p(-thin)
-        kinks = np.column_stack([gaps - slopes[:-1]] + [(slopes[1:] - gaps) / steps] * steps)
-        starts = np.add.outer(np.arange(1, len(widths)), [CORE - 1] + [0] * steps)
+        kinks = np.column_stack(
+            [(gaps - slopes[:-1]) / steps] * steps + [(slopes[1:] - gaps) / steps] * steps
+        )
+        starts = np.add.outer(np.arange(1, len(widths)), [CORE - 1] * steps + [0] * steps)
         # A first piece from below, so that both sides of the lowest face are scaled alike.
         normals = np.outer(np.append(-1, np.ones(kinks.size + 1)), np.eye(dim)[axis])
         speeds = np.concatenate([slopes[:1], slopes[:1], kinks.ravel()])

@@ -14,10 +14,11 @@ from switchflow.constructions.problem import Problem
 from switchflow.flow import Control, blocks, concatenate
 from switchflow.maps.domain import show
 
-# A gate's share of its cell. Increments are not small at a face of a union, so gates there are thin.
+# A gate's share of its cell. At a face of a union increments are large, so it is thinner.
 _GATE, _FACE_GATE = 2.0**-14, 2.0**-24
 # Against a coordinate's mean slope. Flatter stretches would cost the next ones their precision.
 _LEAST_SLOPE = 1e-7
+_MOST_SEGMENTS = 2**14
 
 
 class NotIncreasing(ValueError):
@@ -58,8 +59,9 @@ class Telescoper:
     def __call__(self, budget: int) -> Control:
         spare = (budget - self.least) / max(self._shears, 1)
         # A shear's error is of second order, so the root of the budget keeps it below the rest.
-        segments = 1 + int(min(np.sqrt(spare), spare / 4))
-        shapes = self._shapes(budget - (segments + 2) * self._shears)
+        shapes = self._shapes(budget - (3 + int(min(np.sqrt(spare), spare / 4))) * self._shears)
+        left = budget - int(self._costs(shapes).sum())
+        segments = min(left // max(self._shears, 1) - 2, _MOST_SEGMENTS)
         controls = [
             stage.control(shape[: len(stage.axes)], segments)
             for stage, shape in zip(self._stages, shapes, strict=True)
@@ -115,7 +117,11 @@ class _Stage:
         x = np.tile(self.domain.low, (*map(len, ticks), 1))
         for j, grid in zip(axes, np.meshgrid(*ticks, indexing="ij", sparse=True), strict=True):
             x[..., j] = grid
-        shears = [shear for shear in self._shears(segments) if shear[0] in self._sheared_axes]
+        shears = [
+            shear
+            for shear in self._shears(segments if self.sheared else 1)
+            if shear[0] in self._sheared_axes
+        ]
         values = self._values(x.reshape(-1, x.shape[-1]), shears).reshape(x.shape[:-1])
         known = ~np.isnan(values)
         gates = {
