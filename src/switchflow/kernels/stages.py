@@ -23,6 +23,8 @@ from switchflow.kernels.threads import for_each_chunk
 # Points that pass each stage together, so that its table is fetched once for all of them.
 _BLOCK = 1024
 
+Indices = NDArray[np.uint64]
+
 
 def flow_fused(fused: Fused, points: Floats, with_log_det: bool) -> tuple[Floats, Floats]:
     """Move (n, dim) points through the stages. The log det is empty unless it is asked for."""
@@ -39,26 +41,24 @@ def flow_fused(fused: Fused, points: Floats, with_log_det: bool) -> tuple[Floats
 @kernel
 def _flow_rows(fused: Fused, points: Floats, moved: Floats, log_det: Floats) -> None:
     size = (fused.stages.dim + 1) * WIDTH
-    z, found = aligned_zeros(_BLOCK, np.float64), np.empty(_BLOCK, np.uint64)
     room = aligned_zeros(size * _BLOCK // WIDTH, np.float64)
     for first in range(0, len(points), _BLOCK):
         rows = range(first, min(first + _BLOCK, len(points)), WIDTH)
         room[:] = 0.0
         for t, row in enumerate(rows):
             read_tile(room[t * size : (t + 1) * size], 0, points[row : row + WIDTH])
-        count = len(rows) * WIDTH
-        _flow_block(fused, room[: len(rows) * size], z[:count], found, len(log_det) > 0)
+        _flow_block(fused, room[: len(rows) * size], len(log_det) > 0)
         for t, row in enumerate(rows):
             tile = room[t * size : (t + 1) * size]
             write_tile(tile, 0, moved[row : row + WIDTH], log_det[row : row + WIDTH])
 
 
 @kernel
-def _flow_block(
-    fused: Fused, tiles: Floats, z: Floats, found: NDArray[np.uint64], with_log_det: bool
-) -> None:
+def _flow_block(fused: Fused, tiles: Floats, with_log_det: bool) -> None:
     a, b, u, s = fused.stages.a, fused.stages.b, fused.stages.u, fused.stages.s
     size = (fused.stages.dim + 1) * WIDTH
+    z = aligned_zeros(len(tiles) // size * WIDTH, np.float64)
+    places, found = np.empty(len(z), np.uint64), np.empty(len(z), np.uint64)
     for k in range(len(b)):
         is_table = fused.starts[k] < fused.starts[k + 1]
         for t in range(len(z) // WIDTH):
@@ -75,27 +75,42 @@ def _flow_block(
                 at = tile + size - WIDTH
                 store(tiles, at, add(load(tiles, at), where_positive(level, s[k])))
         if is_table:
-            find_cells(fused, k, z, found)
-            _apply_cells(fused, k, tiles, z, found, with_log_det)
+            count = _gather_beyond(fused.knots[fused.starts[k]], size, z, places)
+            find_cells(fused, k, z[:count], found)
+            _apply_cells(fused, k, tiles, z[:count], places, found, with_log_det)
+
+
+@kernel
+def _gather_beyond(first_knot: float, size: int, z: Floats, places: Indices) -> int:
+    """Keep the z that a table moves, with their places in the tiles; return how many."""
+    count = np.uint64(0)
+    for t in range(len(z) // WIDTH):
+        for i in range(np.uint64(WIDTH)):
+            level = z[np.uint64(t * WIDTH) + i]
+            z[count], places[count] = level, np.uint64(t * size) + i
+            count += np.uint64(level > first_knot)
+    return int(count)
 
 
 @kernel
 def _apply_cells(
-    fused: Fused, k: int, tiles: Floats, z: Floats, found: NDArray[np.uint64], with_log_det: bool
+    fused: Fused,
+    k: int,
+    tiles: Floats,
+    z: Floats,
+    places: Indices,
+    found: Indices,
+    with_log_det: bool,
 ) -> None:
-    cells, u, index = fused.cells, fused.stages.u, np.uint64
-    size = (fused.stages.dim + 1) * WIDTH
-    for t in range(len(z) // WIDTH):
-        first = index(t * WIDTH)
-        for column, entry in enumerate(range(u.starts[k], u.starts[k + 1])):
-            at, shift = index(t * size + u.offsets[entry]), index(SHIFTS + 2 * column)
-            kept = 1.0 if u.values[entry] == ADDED else 0.0
-            for i in range(index(WIDTH)):
-                cell = found[first + i]
-                beyond = z[first + i] - cells[cell, ANCHOR]
-                value = cells[cell, shift] + cells[cell, shift + index(1)] * beyond
-                tiles[at + i] = kept * tiles[at + i] + value
-        if with_log_det:
-            at = index((t + 1) * size - WIDTH)
-            for i in range(index(WIDTH)):
-                tiles[at + i] += cells[found[first + i], LOG_DET]
+    cells, u = fused.cells, fused.stages.u
+    for column, entry in enumerate(range(u.starts[k], u.starts[k + 1])):
+        shift, slope = np.uint64(SHIFTS + 2 * column), np.uint64(SHIFTS + 2 * column + 1)
+        kept, offset = 1.0 if u.values[entry] == ADDED else 0.0, np.uint64(u.offsets[entry])
+        for i in range(len(z)):
+            cell, at = found[i], places[i] + offset
+            value = cells[cell, shift] + cells[cell, slope] * (z[i] - cells[cell, ANCHOR])
+            tiles[at] = kept * tiles[at] + value
+    if with_log_det:
+        offset = np.uint64(fused.stages.dim * WIDTH)
+        for i in range(len(z)):
+            tiles[places[i] + offset] += cells[found[i], LOG_DET]
