@@ -3,11 +3,14 @@
 Every command's module loads at start-up, so each imports the library inside its function.
 """
 
+import io
+import sys
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
+from switchflow.cli import check, fit, info, sample, score
 from switchflow.cli.messages import reported
 
 
@@ -51,9 +54,17 @@ def _switchflow(
     """
 
 
-# Commands, in the order of --help: `app.command()(function)`.
+# In the order of --help.
+app.command()(fit.fit)
+app.command()(sample.sample)
+app.command()(score.score)
+app.command()(check.check)
+app.command()(info.info)
 
 
 def main() -> None:
     """Run the command in `sys.argv`."""
+    # Names and histograms must print under any locale, as the CSV output does.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     app(prog_name="switchflow")

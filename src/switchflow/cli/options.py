@@ -1,8 +1,18 @@
 """Reading the values of options that several commands share."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from switchflow.sampler.sampler import Sampler
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for other programs.")]
 
 
 def parse_interval(text: str, option: str) -> tuple[float | None, float | None]:
@@ -32,9 +42,20 @@ def check_output(path: Path | None, *inputs: Path | None) -> None:
         raise ValueError(f"cannot write {path}: there is no folder {folder}")
     if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
         raise ValueError(f"cannot write {path}: permission denied")
-    for source in inputs:
-        if source is not None and source.exists() and path.exists() and path.samefile(source):
-            raise ValueError(f"cannot write {path}: it is also an input, so choose another name")
+    if any(_is_read(path, source) for source in inputs if source is not None):
+        raise ValueError(f"cannot write {path}: it is also an input, so choose another name")
+
+
+def _is_read(path: Path, source: Path) -> bool:
+    """Whether reading `source` reads the file at `path`."""
+    if source.is_dir():
+        from switchflow.tables.formats.opening import tables_in
+
+        return path.exists() and any(map(path.samefile, tables_in(source)))
+    if str(source) == "-":
+        # Standard input may be redirected from that very file.
+        source = Path("/dev/stdin")
+    return path.exists() and source.exists() and path.samefile(source)
 
 
 def _closed_interval(text: str) -> tuple[float, float]:
@@ -42,3 +63,28 @@ def _closed_interval(text: str) -> tuple[float, float]:
     if low is None or high is None:
         raise ValueError(f"--domain needs both ends of each axis, such as 0:1,0:2, not {text!r}")
     return low, high
+
+
+def parse_pairs(values: Iterable[str] | None, option: str, example: str) -> dict[str, str]:
+    """`a=1,b=2` by name. A comma with no `=` after it belongs to the value, as in `a=1,5`."""
+    pairs: dict[str, str] = {}
+    for text in values or ():
+        for item in [text] if text.count("=") == 1 else re.split(r",(?=[^,=]*=)", text):
+            name, equals, value = (part.strip() for part in item.partition("="))
+            if not (name and equals):
+                raise ValueError(f"{option} takes NAME=VALUE, such as {example}, not {item!r}")
+            if name in pairs:
+                raise ValueError(f"{option} names {name!r} twice")
+            pairs[name] = value
+    return pairs
+
+
+def load_sampler(path: Path, command: str) -> "Sampler":
+    """The sampler in a model file, or an error if it holds a bare control."""
+    from switchflow.sampler.loading import load
+    from switchflow.sampler.sampler import Sampler
+
+    model = load(path)
+    if not isinstance(model, Sampler):
+        raise ValueError(f"{path} holds a control, which has no density; {command} needs a sampler")
+    return model

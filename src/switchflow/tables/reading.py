@@ -3,14 +3,14 @@
 import copy
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from switchflow.arrays import Integers, whole_number
+from switchflow.arrays import Integers, Mask, whole_number
 from switchflow.files import PathLike
 from switchflow.tables.formats.opening import open_sources
 from switchflow.tables.formats.source import RawRows, Source
@@ -35,7 +35,7 @@ class Block:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, rows: slice) -> "Block":
+    def __getitem__(self, rows: slice | Mask) -> "Block":
         table, copies = (
             {n: c[rows] for n, c in side.items()} for side in (self.table, self.copies)
         )
@@ -64,6 +64,7 @@ class TableFile:
     def __init__(self, path: PathLike, **options: Any) -> None:
         self.path, self.options = Path(path), ReadOptions(**options)
         self._sources = open_sources(self.path, self.options)
+        self.label = "standard input" if str(path) == "-" else str(path)
         self._share = (0, 1)
         self._rules: dict[tuple[str, bool], Rule] = {}
         self._latest: list[Rule] = []
@@ -160,6 +161,13 @@ class TableFile:
         part = copy.copy(self)
         part._share = (index, count)
         return part
+
+    def with_text(self, columns: Collection[str]) -> "TableFile":
+        """The same table, with these columns read as labels too."""
+        table = copy.copy(self)
+        table.options = replace(self.options, text=(*self.options.text, *columns))
+        table._rules = {}
+        return table
 
     def _find(self, row: int) -> tuple[Block, int]:
         left = row

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from switchflow.arrays import Integers
 from switchflow.files import PathLike, atomic_write
 from switchflow.kernels.threads import for_each_chunk
 from switchflow.tables.arrow import from_numpy, from_strings
@@ -51,6 +52,11 @@ def write_table(batches: Iterable[Batch], path: PathLike | None = None) -> None:
         else:
             stream.writelines(_lines(batches, _separator(path)))
         stream.flush()
+
+
+def rows_of(column: Any, rows: Integers) -> Any:
+    """These rows of any column of a batch."""
+    return column.take(from_numpy(rows)) if isinstance(column, pa.Array) else column[rows]
 
 
 def _separator(path: Path) -> str:

@@ -22,14 +22,15 @@ def open_sources(path: Path, options: ReadOptions) -> list[Source]:
     if str(path) == "-":
         return [_spooled(sys.stdin.buffer, "standard input", options)]
     if path.is_dir():
-        return [_source(file, str(file), options) for file in _tables_in(path)]
+        return [_source(file, str(file), options) for file in tables_in(path)]
     if path.is_file():
         return [_source(path, str(path), options)]
     with path.open("rb") as pipe:
         return [_spooled(pipe, str(path), options)]
 
 
-def _tables_in(folder: Path) -> list[Path]:
+def tables_in(folder: Path) -> list[Path]:
+    """The table files in a folder and below it, in order."""
     files = [
         file
         for file in folder.rglob("*")

@@ -1,0 +1,46 @@
+"""`switchflow check`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from switchflow.cli.options import AsJson, ModelPath, load_sampler
+from switchflow.cli.tables import Reading, TablePath, reads_tables
+
+FAILED = 3
+"""The exit status under --strict: 1 is bad input and 2 is bad usage."""
+
+
+@reads_tables
+def check(
+    model: ModelPath,
+    table: TablePath,
+    *,
+    alpha: Annotated[float, typer.Option(help="The chance that a right model fails.")] = 0.05,
+    tolerance: Annotated[
+        float, typer.Option(help="The error in a probability that is too small to matter.")
+    ] = 0.05,
+    seed: Annotated[int, typer.Option(min=0, help="Fixes the draws.")] = 0,
+    strict: Annotated[
+        bool, typer.Option("--strict", help=f"Exit with status {FAILED} if the model fails.")
+    ] = False,
+    as_json: AsJson = False,
+    reading: Reading,
+) -> None:
+    """Test whether a model's probabilities hold on new rows.
+
+    Use rows that the model was not fitted on: on its own rows it looks better than it is.
+
+    \b
+    Examples:
+      switchflow check model.npz test.csv
+      switchflow check model.npz test.parquet --strict --json > report.json
+    """
+    import switchflow as sf
+
+    sampler = load_sampler(model, "check")
+    result = sf.check(sampler, reading.open(table), alpha=alpha, tolerance=tolerance, seed=seed)
+    print(json.dumps(result.to_dict()) if as_json else result)
+    if strict and not result.passed:
+        raise typer.Exit(FAILED)

@@ -1,0 +1,123 @@
+"""`switchflow fit`."""
+
+import zipfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from switchflow.cli.messages import note, say
+from switchflow.cli.options import check_output, parse_interval, parse_pairs
+from switchflow.cli.tables import Reading, TablePath, reads_tables, split
+
+if TYPE_CHECKING:
+    from switchflow.tables.reading import TableFile
+
+REST = "rest"
+
+
+@reads_tables
+def fit(
+    table: TablePath,
+    *,
+    target: Annotated[
+        list[str], typer.Option("--target", "-t", metavar="COLUMNS", help="The columns to draw.")
+    ],
+    given: Annotated[
+        list[str] | None,
+        typer.Option("--given", "-g", metavar="COLUMNS", help="The context.  [default: none]"),
+    ] = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The model file to write.")
+    ],
+    bounds: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=LOW:HIGH", help="Bounds of targets. Leave an end out if open."),
+    ] = None,
+    weights: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="How much each row counts.")
+    ] = None,
+    encoding: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=KIND",
+            help="Override a column's encoding: linear, log, heavy, continuous, grid or category.",
+        ),
+    ] = None,
+    effort: Annotated[float, typer.Option(help="Scales the training time.")] = 1.0,
+    seed: Annotated[int, typer.Option(min=0, help="Fixes the fit.")] = 0,
+    reading: Reading,
+) -> None:
+    """Fit the density of some columns of a table, given others.
+
+    COLUMNS are names, positions from 1, ranges (2-5, a:b), patterns (theta_*), `last`, or `rest`
+    for all the others. Columns without a header are named c1, c2, ...
+
+    \b
+    Examples:
+      switchflow fit penguins.csv --target body_mass_g,bill_length_mm --given species -o model.npz
+      switchflow fit data.txt --target last --given rest -o model.npz
+      switchflow fit runs/ --target 'theta_*' --given rest --bounds 'theta_*=0:1' -o model.npz
+    """
+    _check_model_output(output, table)
+    if not 0 < effort < float("inf"):
+        raise ValueError(f"--effort must be a positive number, not {effort}")
+    limits = parse_pairs(bounds, "--bounds", "mass=0:")
+    intervals = {spec: parse_interval(text, "--bounds") for spec, text in limits.items()}
+    kinds = parse_pairs(encoding, "--encoding", "year=category")
+
+    file = reading.open(table)
+    targets, givens, weight = _columns(file, split(target), split(given), weights)
+    kinds = {name: kind for spec, kind in kinds.items() for name in file.select([spec])}
+    if given is None and len(file.names()) > len(targets) + bool(weight):
+        note("fitting with no context; --given rest would use all the other columns")
+
+    import switchflow as sf
+    from switchflow.tables.table import listed
+
+    model = sf.fit(
+        file.with_text([name for name, kind in kinds.items() if kind == "category"]),
+        givens or None,
+        target=targets,
+        bounds={name: ends for spec, ends in intervals.items() for name in file.select([spec])},
+        weights=weight,
+        encodings=kinds,
+        effort=effort,
+        seed=seed,
+    )
+    model.save(output)
+    context = f" given {listed(givens, 6)}" if givens else ""
+    say(f"Wrote {output}: {listed(targets, 6)}{context}, from {model.record['rows']:,} rows")
+
+
+def _check_model_output(output: Path, table: Path) -> None:
+    check_output(output, table)
+    if str(output) == "-":
+        raise ValueError("a model is not written to standard output: name a file after -o")
+    if output.is_file() and output.stat().st_size and not _is_archive(output):
+        raise ValueError(
+            f"{output} exists and is not a model file: remove it, or choose another name"
+        )
+
+
+def _is_archive(path: Path) -> bool:
+    return path.suffix == ".npz" or (path.suffix != ".xlsx" and zipfile.is_zipfile(path))
+
+
+def _columns(
+    file: "TableFile", target: list[str], given: list[str], weights: str | None
+) -> tuple[list[str], list[str], str | None]:
+    """The names of the targets, of the context and of the weights."""
+    sides = [target, given, [weights] if weights else []]
+    names = file.names([spec for side in sides for spec in side])
+    rest = None if file.has(REST) else REST
+    if rest in target and rest in given:
+        raise ValueError("only one of --target and --given can be 'rest'")
+    chosen = [file.select([spec for spec in side if spec != rest]) for side in sides]
+    taken = {name for side in chosen for name in side}
+    for side, specs in zip(chosen, sides, strict=True):
+        if rest in specs:
+            side += [name for name in names if name not in taken]
+    if len(chosen[2]) > 1:
+        raise ValueError(f"--weights takes one column, but {weights!r} means {len(chosen[2])}")
+    return chosen[0], chosen[1], next(iter(chosen[2]), None)

@@ -1,0 +1,70 @@
+"""`switchflow info`."""
+
+import json
+import textwrap
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from switchflow.cli.options import AsJson, ModelPath
+
+if TYPE_CHECKING:
+    from switchflow.flow.control import Control
+    from switchflow.sampler.sampler import Sampler
+
+
+def info(model: ModelPath, as_json: AsJson = False) -> None:
+    """Describe a model file: its columns and how it was made.
+
+    \b
+    Examples:
+      switchflow info model.npz
+      switchflow info control.npz --json
+    """
+    from switchflow.flow.control import Control
+    from switchflow.sampler.loading import load
+
+    loaded = load(model)
+    facts = _control_facts(loaded) if isinstance(loaded, Control) else _sampler_facts(loaded)
+    print(json.dumps(facts, indent=2) if as_json else "\n".join(_lines(facts)))
+
+
+def _control_facts(control: "Control") -> dict[str, Any]:
+    weights = control.w, control.a, control.b
+    return {
+        "kind": "control",
+        "dimension": control.dim,
+        "pieces": len(control),
+        "switches": control.switches,
+        "total_time": control.total_time,
+        "largest_weight": max(float(abs(values).max(initial=0)) for values in weights),
+    }
+
+
+def _sampler_facts(model: "Sampler") -> dict[str, Any]:
+    return {
+        "kind": "sampler",
+        "noise": model.base,
+        "pieces": len(model.flow.pieces),
+        "context_units": len(model.flow.coupling) - model.flow.context_dim,
+        "targets": {column.name: column.describe() for column in model.targets.columns},
+        "given": {column.name: column.describe() for column in model.givens.columns},
+        "record": model.record,
+    }
+
+
+def _lines(facts: dict[str, Any], indent: str = "") -> Iterator[str]:
+    """Names and values side by side, and a dictionary as a list below its name."""
+    shown = {name: value for name, value in facts.items() if value not in (None, {}, [])}
+    width = max((len(name) for name, v in shown.items() if not isinstance(v, dict)), default=0)
+    for name, value in shown.items():
+        if isinstance(value, dict):
+            yield indent + name
+            yield from _lines(value, indent + "  ")
+        else:
+            yield f"{indent}{name:{width}}  {_text(value)}"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return textwrap.shorten(str(value), 70, placeholder=" ...")
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

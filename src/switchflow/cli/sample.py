@@ -1,0 +1,160 @@
+"""`switchflow sample`."""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from switchflow.cli.options import ModelPath, parse_domain, parse_pairs
+from switchflow.cli.tables import (
+    Keep,
+    Reading,
+    TableOutput,
+    beside,
+    check_table_output,
+    copied_columns,
+    reads_tables,
+)
+from switchflow.progress import progress
+
+if TYPE_CHECKING:
+    from switchflow.sampler.sampler import Sampler
+    from switchflow.tables.reading import TableFile
+
+Batches = Iterator[dict[str, Any]]
+
+_BATCH_VALUES = 2**19
+
+
+@reads_tables
+def sample(
+    model: ModelPath,
+    *,
+    at: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE,...", help="One context.")
+    ] = None,
+    given: Annotated[
+        Path | None, typer.Option("--given", "-g", metavar="TABLE", help="A table of contexts.")
+    ] = None,
+    n: Annotated[
+        int, typer.Option("-n", "--draws", min=0, metavar="COUNT", help="Draws for each context.")
+    ] = 1000,
+    seed: Annotated[
+        int | None, typer.Option(min=0, help="Fixes the draws.  [default: fresh ones]")
+    ] = None,
+    output: TableOutput = None,
+    keep: Keep = None,
+    points: Annotated[
+        Path | None, typer.Option(metavar="TABLE", help="For a control: the points to move.")
+    ] = None,
+    domain: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LOW:HIGH,...", help="For a control: a box to draw points from."),
+    ] = None,
+    reading: Reading,
+) -> None:
+    """Draw from a model, or move points with a control.
+
+    With --given, the column `row` is the number of the context, from 0.
+
+    \b
+    Examples:
+      switchflow sample model.npz --at species=Gentoo,flipper_length_mm=220 -n 1000 --seed 0
+      switchflow sample model.npz --given new_rows.csv -n 1000 --keep id -o draws.parquet
+      switchflow sample control.npz --domain 0:1,0:1 -n 1000 -o moved.csv
+    """
+    from switchflow.cli.push import moved_rows, moved_uniform
+    from switchflow.flow.control import Control
+    from switchflow.sampler.loading import load
+    from switchflow.tables.writing import write_table
+
+    table = given or points
+    check_table_output(output, model, table)
+    if sum(map(bool, (at, given, points, domain))) > 1:
+        raise ValueError("pass only one of --at, --given, --points and --domain")
+    if keep and not table:
+        raise ValueError("--keep copies columns from a table, so it needs --given or --points")
+    loaded = load(model)
+    if isinstance(loaded, Control):
+        if table:
+            batches = moved_rows(loaded, reading.open(table), keep)
+        elif domain:
+            batches = moved_uniform(loaded, parse_domain(domain), n, seed)
+        else:
+            raise ValueError(f"{model} holds a control: pass the points, as --points or --domain")
+    elif points or domain:
+        raise ValueError(f"{model} holds a sampler: pass the context, as --at or --given")
+    elif given:
+        batches = _draws_for_rows(loaded, reading.open(given), n, seed, keep)
+    else:
+        batches = _draws_at(loaded, parse_pairs(at, "--at", "species=Gentoo"), n, seed)
+    write_table(batches, output)
+
+
+def _draws_at(model: "Sampler", at: dict[str, str], n: int, seed: int | None) -> Batches:
+    from switchflow.tables.table import CellError
+
+    try:
+        batches = model.sample_batches(n, _context(model, at), seed, size=_batch_size(model))
+    except CellError as error:
+        raise ValueError(f"--at {error.column}: {error.problem}") from None
+    with progress("Drawing", n) as advance:
+        for batch in batches:
+            yield batch
+            advance(len(batch[model.target_names[0]]))
+
+
+def _context(model: "Sampler", at: dict[str, str]) -> dict[str, str]:
+    """The values of --at under the model's own names."""
+    from switchflow.tables.names import Names
+    from switchflow.tables.table import listed
+
+    if at and not model.given_names:
+        raise ValueError("the model has no context, so leave --at out")
+    names = Names(model.given_names)
+    context = {names.names[names.index(name)]: value for name, value in at.items()}
+    needed = [name for name, used in zip(names.names, model.givens.used, strict=True) if used]
+    if lacking := [name for name in needed if name not in context]:
+        raise ValueError(
+            f"the model needs {listed(lacking)}: pass --at NAME=VALUE,... or --given TABLE"
+        )
+    return context
+
+
+def _draws_for_rows(
+    model: "Sampler", file: "TableFile", n: int, seed: int | None, keep: list[str] | None
+) -> Batches:
+    from switchflow.sampler.inputs import table_matrix
+    from switchflow.sampler.noise import entropy
+    from switchflow.sampler.streams import Tally, as_input, model_blocks
+    from switchflow.tables.table import CellError, DataWarning
+    from switchflow.tables.writing import rows_of
+
+    if not model.given_names:
+        raise ValueError("the model has no context, so leave --given out")
+    seed, size, tally = entropy(seed), _batch_size(model), Tally()
+    copies = copied_columns(file, keep, model.given_names)
+    with progress("Drawing") as advance:
+        for block in model_blocks(file, model.givens.columns, copies):
+            try:
+                # The tally speaks once for all blocks.
+                with warnings.catch_warnings(action="ignore", category=DataWarning):
+                    contexts, first = as_input(block.table), tally.rows
+                    batches = model.sample_batches(n, contexts, seed, size=size, first_row=first)
+            except CellError as error:
+                raise block.located(error) from None
+            tally.count_outside(model, table_matrix(block.table, model.givens.columns), block)
+            for batch in batches:
+                rows = next(iter(batch.values())) - first
+                yield beside({name: rows_of(c, rows) for name, c in block.copies.items()}, batch)
+                advance(len(rows))
+            tally.rows += len(block)
+    if not tally.rows:
+        raise ValueError(f"{file.label} has no rows")
+    tally.warn()
+
+
+def _batch_size(model: "Sampler") -> int:
+    return _BATCH_VALUES // max(len(model.target_names), 2)

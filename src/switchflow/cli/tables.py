@@ -1,0 +1,115 @@
+"""The options for reading a table file, which every command that takes one shares."""
+
+import csv
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from switchflow.cli.options import check_output
+
+if TYPE_CHECKING:
+    from switchflow.tables.reading import TableFile
+
+TablePath = Annotated[
+    Path,
+    typer.Argument(
+        metavar="TABLE", help="A CSV, Parquet or Excel file, a folder, or - for standard input."
+    ),
+]
+TableOutput = Annotated[
+    Path | None,
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="A .csv, .tsv, .csv.gz or .parquet file.  [default: CSV on standard output]",
+    ),
+]
+Keep = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="COLUMNS", help="Columns of the table to copy to the output, such as IDs."
+    ),
+]
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user said about the table file. Each field is an option."""
+
+    separator: Annotated[str | None, _option("CHAR", "One character, tab or space.")] = None
+    decimal: Annotated[str | None, _option("MARK", "The decimal mark: '.' or ','.")] = None
+    charset: Annotated[str, _option("NAME", "The text's encoding, such as cp1252.")] = "utf-8"
+    sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None
+    header: Annotated[int | None, _option("ROW", "The row of names; 0 if there is none.")] = None
+    names: Annotated[list[str] | None, _option("NAMES", "A name for every column.")] = None
+    skip_rows: Annotated[list[str] | None, _option("ROWS", "Rows to leave out, from 1.")] = None
+    missing: Annotated[list[str] | None, _option("CELLS", "More marks of a gap, as -999.")] = None
+    not_missing: Annotated[list[str] | None, _option("LABELS", "Real labels, such as NA.")] = None
+
+    def open(self, path: Path) -> "TableFile":
+        """The table at `path`."""
+        from switchflow.tables.reading import TableFile
+
+        lists = {name: split(getattr(self, name)) for name in ("names", "missing", "not_missing")}
+        rows = split(self.skip_rows)
+        if not all(row.isdecimal() for row in rows):
+            raise ValueError(f"--skip-rows takes row numbers, such as 2,7, not {','.join(rows)!r}")
+        return TableFile(path, **vars(self) | lists | {"skip_rows": set(map(int, rows))})
+
+
+def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the fields of `Reading` as options, and pass them on as its `reading`."""
+    shared = inspect.signature(Reading).parameters
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
+
+    @functools.wraps(command)
+    def with_options(**values: Any) -> None:
+        reading = Reading(**{name: values.pop(name) for name in shared})
+        command(**values, reading=reading)
+
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in [*own, *shared.values()]]
+    vars(with_options)["__signature__"] = inspect.Signature(parameters)
+    with_options.__annotations__ = {p.name: p.annotation for p in parameters}
+    return with_options
+
+
+def split(values: Iterable[str] | None) -> list[str]:
+    """The items of an option that takes commas and may be repeated. Quotes protect a comma."""
+    rows = (next(csv.reader([value], skipinitialspace=True), []) for value in values or ())
+    return [item.strip() for row in rows for item in row if item.strip()]
+
+
+def check_table_output(path: Path | None, *inputs: Path | None) -> None:
+    """Refuse an output that cannot be written as a table."""
+    from switchflow.tables.writing import check_suffix
+
+    check_output(path, *inputs)
+    check_suffix(path)
+
+
+def copied_columns(
+    file: "TableFile", keep: Iterable[str] | None, known: Iterable[str]
+) -> list[str]:
+    """The columns that `--keep` names, in a table that also has the `known` ones."""
+    file.names(list(known))
+    return file.select(split(keep)) if keep else []
+
+
+def beside(copies: dict[str, Any], results: dict[str, Any]) -> dict[str, Any]:
+    """Copied columns, then the results. A copy that has a result's name gains an underscore."""
+    columns: dict[str, Any] = {}
+    for name, column in copies.items():
+        while name in results or name in columns:
+            name += "_"
+        columns[name] = column
+    return columns | results

@@ -1,0 +1,164 @@
+"""The record that `check` returns, and how it prints."""
+
+import textwrap
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from switchflow.arrays import Floats, Integers
+from switchflow.sampler.calibration.flaws import Finding
+
+LEVELS = (0.5, 0.8, 0.9, 0.95)
+BINS = 20
+
+_WIDTH = 96
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration:
+    """How a model does on held-out rows. Print it for the whole report.
+
+    Attributes:
+        target_names: The d targets.
+        rows: The complete rows, which were all scored.
+        ranked_rows: How many of them, chosen at random, went into the ranks and the baseline.
+        dropped_rows: Rows left out for an empty cell.
+        empty_cells: Their count by column.
+        impossible_rows: Rows outside the model's support, which `nll` leaves out.
+        nll: The mean negative log-likelihood, in nats per row. Lower is better.
+        nll_error: Its standard error.
+        baseline_nll: The same for a linear regression with normal errors, cross-validated.
+        rank_histograms: Counts of each target's ranks, (d, 20); flat if the model is right.
+        joint_histogram: The same for the rank of the joint density, densest first, (20,).
+        levels: The nominal levels of `coverage`.
+        coverage: The share of rows in each target's central intervals, (d, levels).
+        joint_coverage: The share of rows in the highest-density regions, (levels,).
+        findings: The result of every test.
+        alpha: The chance, at most, that a right model fails.
+        tolerance: The size up to which a flaw does not fail a model.
+    """
+
+    target_names: tuple[str, ...]
+    rows: int
+    ranked_rows: int
+    dropped_rows: int
+    empty_cells: dict[str, int]
+    impossible_rows: int
+    nll: float
+    nll_error: float
+    baseline_nll: float
+    rank_histograms: Integers
+    joint_histogram: Integers
+    coverage: Floats
+    joint_coverage: Floats
+    findings: tuple[Finding, ...]
+    alpha: float
+    tolerance: float
+    levels: tuple[float, ...] = LEVELS
+
+    @property
+    def flaws(self) -> list[Finding]:
+        """The findings that are beyond chance and large enough to matter, largest first."""
+        return [finding for finding in self._evident if finding.size > self.tolerance]
+
+    @property
+    def passed(self) -> bool:
+        """Whether no flaw was found."""
+        return not self.flaws
+
+    @property
+    def verdict(self) -> str:
+        """The outcome in plain words."""
+        return " ".join(self._sentences())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything here as plain values for JSON, with None for a number that is not finite."""
+        entries = {name: _plain(value) for name, value in asdict(self).items()}
+        return {"passed": self.passed, "verdict": self.verdict, **entries}
+
+    def __repr__(self) -> str:
+        opening, *points = self._sentences()
+        verdict = [
+            textwrap.fill(opening, _WIDTH),
+            *(
+                textwrap.fill(p, _WIDTH, initial_indent="- ", subsequent_indent="  ")
+                for p in points
+            ),
+        ]
+        return "\n".join([*self._scores(), "", *self._table(), "", *verdict])
+
+    @property
+    def _evident(self) -> list[Finding]:
+        evident = [finding for finding in self.findings if finding.p_value < self.alpha]
+        return sorted(evident, key=lambda finding: -finding.size)
+
+    def _sentences(self) -> list[str]:
+        if self.flaws:
+            opening = "Failed: the model's probabilities do not hold on these rows."
+        elif self._evident:
+            opening = (
+                f"Passed: the rows are enough to show a flaw, but it is within the tolerance of "
+                f"{100 * self.tolerance:g} points."
+            )
+        else:
+            opening = "Passed: no flaw was found."
+            if (unseen := 2.5 / np.sqrt(self.ranked_rows)) > self.tolerance:
+                opening += (
+                    f" With {self.rows} rows, probabilities that are off by less than about "
+                    f"{100 * unseen:.0f} points can go unnoticed."
+                )
+        shown = self.flaws or self._evident
+        points = [
+            f"{f.words[0].upper() if f.test != 'dependence' else f.words[0]}{f.words[1:]} "
+            f"(off by {100 * f.size:.1f} points, {_p_text(f.p_value)})."
+            for f in shown[:8]
+        ]
+        more = [f"There are {len(shown) - 8} more."] if len(shown) > 8 else []
+        return [opening, *points, *more]
+
+    def _scores(self) -> list[str]:
+        counts = [f"{self.rows:,} scored"]
+        counts += [f"{self.ranked_rows:,} of them ranked"] * (self.ranked_rows < self.rows)
+        counts += [f"{self.dropped_rows:,} left out"] * bool(self.dropped_rows)
+        counts += [
+            f"{self.impossible_rows:,} impossible under the model and not in the NLL"
+        ] * bool(self.impossible_rows)
+        gain = self.baseline_nll - self.nll
+        return [
+            f"Rows      {', '.join(counts)}",
+            f"NLL       {self.nll:.3f} nats per row, standard error {self.nll_error:.3f}",
+            f"Baseline  {self.baseline_nll:.3f} for a linear-Gaussian model; this one is "
+            f"{abs(gain):.3f} {'better' if gain >= 0 else 'worse'}",
+        ]
+
+    def _table(self) -> list[str]:
+        names = [*self.target_names, "densest region"]
+        shares = np.vstack([self.coverage, self.joint_coverage])
+        counts = np.vstack([self.rank_histograms, self.joint_histogram])
+        width = max(map(len, names))
+        lines = [f"{'Coverage':{width}}{_percentages(self.levels)}  Ranks (flat is right)"]
+        for name, share, count in zip(names, shares, counts, strict=True):
+            lines.append(f"{name:{width}}{_percentages(share)}  {_bars(count)}")
+        return lines
+
+
+def _percentages(shares: Any) -> str:
+    return "".join(f"{share:8.1%}" for share in shares)
+
+
+def _bars(counts: Integers) -> str:
+    """A histogram in one line, where a bin with its fair share is half full."""
+    heights = np.round(4 * counts / counts.mean()).clip(1, len(_BARS)).astype(int)
+    return "".join(_BARS[height - 1] for height in heights)
+
+
+def _p_text(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, float) and not np.isfinite(value):
+        return None
+    return value.tolist() if isinstance(value, np.ndarray) else value
