@@ -2,9 +2,10 @@
 
 from numpy.typing import ArrayLike
 
-from switchflow.constructions import maurey, ridge
+from switchflow.constructions import geometric, maurey, ridge
 from switchflow.constructions.maurey.motion import TimeDependent
 from switchflow.constructions.problem import Built, Problem, ToleranceNotReached, check_request
+from switchflow.constructions.stages import NoPath
 from switchflow.maps.domain import Domain, Function
 
 METHODS = ("auto", "geometric", "maurey", "ridge")
@@ -62,7 +63,7 @@ def construct(
     problem = Problem(phi, domain, density, p, seed)
     if method == "maurey":
         return maurey.build(problem, pieces, tol, path, velocity, low_discrepancy)
-    build = {"auto": _auto, "geometric": _geometric, "ridge": ridge.build}[method]
+    build = {"auto": _auto, "geometric": geometric.build, "ridge": ridge.build}[method]
     return build(problem, pieces, tol)
 
 
@@ -74,7 +75,7 @@ def _auto(problem: Problem, pieces: int | None, tol: float | None) -> Built:
     found: list[Built] = []
     misses: list[ToleranceNotReached] = []
     refusals: list[ValueError] = []
-    for build in (ridge.build, _geometric):
+    for build in (ridge.build, geometric.build):
         limit = len(found[0].control) - 1 if found and tol is not None else pieces
         if limit is not None and limit < 1:
             break
@@ -82,15 +83,11 @@ def _auto(problem: Problem, pieces: int | None, tol: float | None) -> Built:
             found.append(build(problem, limit, tol))
         except ToleranceNotReached as miss:
             misses.append(miss)
+        except NoPath:
+            continue
         except ValueError as refusal:
-            # No path, or a budget below the least that this method can use.
+            # Such as a budget below the least that this method can use.
             refusals.append(refusal)
     if found:
         return found[-1] if tol is not None else min(found, key=lambda built: built.error.bound)
-    raise min(misses, key=lambda miss: miss.best.error.bound) if misses else refusals[-1]
-
-
-def _geometric(problem: Problem, pieces: int | None, tol: float | None) -> Built:
-    from switchflow.constructions import geometric
-
-    return geometric.build(problem, pieces, tol)
+    raise min(misses, key=lambda miss: miss.best.error.bound) if misses else refusals[0]

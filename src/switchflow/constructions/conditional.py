@@ -9,8 +9,8 @@ from switchflow.arrays import whole_number
 from switchflow.constructions.staircase.chain import Chain
 from switchflow.constructions.staircase.grid import MOST_AXES
 from switchflow.constructions.staircase.refinement import Refinement, Result
-from switchflow.maps.domain import Density, Domain, Function
-from switchflow.maps.points import one_box
+from switchflow.maps.domain import Domain, Function
+from switchflow.maps.points import InsideDensity, one_box
 from switchflow.progress import progress
 from switchflow.sampler.boxed import BoxSampler
 from switchflow.sampler.encodings.columns import Number, Target
@@ -45,13 +45,13 @@ def from_density(
     box, given = one_box(domain), whole_number(given, "given")
     _check_request(box.dim, given, tol)
     cells = int(max(512, 10 / tol) if box.dim - given == 1 else max(256, 4 / tol))
-    chain = Chain(Density(target, box, "target"), given, cells)
+    chain = Chain(InsideDensity(target, box, "target"), given, cells)
     with progress("Building the sampler") as advance:
         result = Refinement(chain, tol, advance).run()
     if (lost := result.grid.share(result.lost)) > 1e-3:
         warnings.warn(
-            f"{lost:.1%} of the box of contexts has positive density but is refused, as the density "
-            f"vanishes nearby or changes too sharply for tol={tol:g}; model.outside(y) tells where",
+            f"{lost:.1%} of the box of contexts has positive density but is refused: the density "
+            f"vanishes nearby, or changes too sharply for tol={tol:g}. Sampler.outside tells where",
             DataWarning,
             stacklevel=2,
         )

@@ -115,7 +115,7 @@ class Folding:
     def pieces(self, w: Floats, a: Floats, b: Floats) -> None:
         """Apply pieces for unit time, in local coordinates. `w` has the moving axes alone."""
         kept, linear = self.stage.kept, self.pending[:-1, :-1]
-        pulled = np.linalg.solve(linear[kept:, kept:], w.T).T
+        pulled = np.linalg.solve(linear[kept:, kept:], w.T).T.astype(np.float64)
         self.rows.append((pulled, a @ linear, b + a @ self.pending[:-1, -1]))
 
     def finish(self) -> Control:
@@ -191,11 +191,8 @@ def _samples(problem: Problem, count: int) -> tuple[Floats, Floats, Floats]:
         x = problem.domain.points(count, rng)
     else:
         pool = problem.domain.points(32 * count, rng)
-        # A little weight everywhere keeps a fit from running wild where the density is small.
-        mass = np.cumsum(problem.density.unnormalised(pool) / problem.density.mean + 0.01)
-        x = rng.permutation(
-            pool[np.searchsorted(mass, (np.arange(count) + 0.5) / count * mass[-1])]
-        )
+        weights = problem.density(pool)
+        x = rng.choice(pool, count, p=weights / weights.sum())
     return x, problem.target(x), problem.target.jacobian(x)
 
 

@@ -80,7 +80,7 @@ def apply_layer(layer: Floats, span: Floats, points: Floats, determinant: Floats
 def jacobian(layers: Floats, spans: Floats, states: Floats, scale: float) -> Floats:
     """The derivatives of `scale` times each moved coordinate, then of the log det, by `layers`.
 
-    `states[l]` holds the points as they enter layer l. The result is (n, moving + 1, *layers.shape).
+    `states[l]` holds the points as they enter layer l. Returns (n, moving + 1, *layers.shape).
     """
     count, dim = states.shape[1:]
     moving = layers.shape[1] - SPLINES - dim

@@ -46,4 +46,5 @@ class StraightPath:
 def folds_on_the_way(jacobians: Floats) -> Mask:
     """Where (1 - t) I + t J is singular for some t in (0, 1): J has a negative eigenvalue."""
     values = np.linalg.eigvals(jacobians)
-    return ((values.real < -1e-4) & (abs(values.imag) <= -1e-3 * values.real)).any(axis=1)
+    negative = (values.real < -1e-4) & (abs(values.imag) <= -1e-3 * values.real)
+    return np.asarray(negative.any(axis=1))

@@ -4,7 +4,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from switchflow.arrays import Floats, finite
-from switchflow.maps.domain import Domain, show
+from switchflow.maps.domain import Density, Domain, show
+
+
+class InsideDensity(Density):
+    """A density that is only asked for at points of its domain, and so spares testing them."""
+
+    def unnormalised(self, x: Floats) -> Floats:
+        if self.function is None or len(x) == 0:
+            return np.ones(len(x))
+        return self._checked(self.function, x)
 
 
 def one_box(domain: ArrayLike | Domain) -> Domain:

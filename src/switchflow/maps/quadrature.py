@@ -21,7 +21,7 @@ FIRST_PANELS = {1: 256, 2: 16, 3: 8, 4: 4}
 """Panels per axis before any is split, in each dimension that a tensor grid can afford."""
 
 _MOST_POINTS = 2**24
-_CHUNK = 2**18
+_CHUNK = 2**15
 # Shares of a polynomial's energy in its two highest degrees: where to stop, and where to refuse.
 _RESOLVED, _UNRESOLVED = 1e-11, 2e-3
 
@@ -104,7 +104,7 @@ class Lines:
         return np.minimum(x, self.panels.edges[panel + 1]), self._log_density(roots, t)
 
     def _pick(self, panel: Integers) -> tuple[Floats, Floats, Floats, Floats]:
-        """The root density at the panel's nodes, its integral's series, and the mass at its ends."""
+        """The root density at a panel's nodes, its integral's series, and the mass at its ends."""
         row = np.arange(len(self.values))
         roots = np.sqrt(self.values[row, panel]).T
         ends = self.cumulative[row, panel], self.cumulative[row, panel + 1]
@@ -135,7 +135,7 @@ class Conditionals:
     @property
     def chunk(self) -> int:
         """How many points to ask `given` for at once."""
-        return _CHUNK * 4 // (ORDER * max(map(len, self.axes)))
+        return 2**20 // (ORDER * max(map(len, self.axes)))
 
     def given(self, earlier: Floats) -> Lines:
         """The distributions of the next coordinate, after the (n, k) earlier ones."""
@@ -173,7 +173,7 @@ def along_lines(density: Density, earlier: Floats, last: Floats) -> Floats:
 
 
 def tensor_grid(axes: list[Floats]) -> Floats:
-    """Every combination of the axes' values as rows, the last axis fastest. No axes give one row."""
+    """Every combination of the axes' values as rows, the last fastest. No axes give one row."""
     if not axes:
         return np.empty((1, 0))
     return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
@@ -185,9 +185,9 @@ def chunks(count: int, size: int) -> Iterator[slice]:
 
 
 def _resolve(density: Density) -> tuple[list[Panels], Floats]:
-    """Split panels until the density is resolved or the points run out: the panels and the table."""
-    domain = density.domain
-    axes = [Panels(np.linspace(*side, FIRST_PANELS[domain.dim] + 1)) for side in domain.boxes[0]]
+    """Split panels until the density is resolved or the points run out; also return its table."""
+    domain, count = density.domain, FIRST_PANELS[density.domain.dim]
+    axes = [Panels(np.linspace(low, high, count + 1)) for low, high in domain.boxes[0]]
     spent = 0
     while True:
         table = _tabulate(density, axes)

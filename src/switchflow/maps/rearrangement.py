@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from switchflow.arrays import Floats
 from switchflow.maps.domain import Density, Domain, Function
-from switchflow.maps.points import one_box, rows_inside
+from switchflow.maps.points import InsideDensity, one_box, rows_inside
 from switchflow.maps.quadrature import FIRST_PANELS, Conditionals, chunks
 
 
@@ -78,4 +78,6 @@ def knothe_rosenblatt(
             f"knothe_rosenblatt integrates on a tensor grid, which reaches {max(FIRST_PANELS)} "
             f"dimensions, not {box.dim}: with samples of the target, use switchflow.fit"
         )
-    return KnotheRosenblatt(Density(source, box, "source"), Density(target, box, "target"))
+    return KnotheRosenblatt(
+        InsideDensity(source, box, "source"), InsideDensity(target, box, "target")
+    )

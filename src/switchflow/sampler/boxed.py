@@ -9,6 +9,7 @@ import numpy as np
 
 from switchflow.arrays import Floats, Mask
 from switchflow.flow.conditional import ConditionalControl
+from switchflow.flow.gridded import GriddedControl
 from switchflow.sampler.encodings.columns import Given, Target
 from switchflow.sampler.encodings.sides import Givens, Targets
 from switchflow.sampler.sampler import Sampler
@@ -29,10 +30,13 @@ class BoxSampler(Sampler):
         base: str,
         record: Mapping[str, Any],
     ) -> None:
-        super().__init__(flow, targets, givens, base, record)
+        nodes = [np.array(axis, dtype=np.float64) for axis in record["nodes"]]
+        axes = tuple((axis - axis[0]) / (axis[-1] - axis[0]) for axis in nodes)
+        gridded = GriddedControl(flow.pieces, flow.coupling, flow.layers, axes)
+        super().__init__(gridded, targets, givens, base, record)
         self.targets = _ClippedTargets(targets)
         if record["refused"]:
-            self.givens = _PartialGivens(givens, record["nodes"], record["refused"])
+            self.givens = _PartialGivens(givens, nodes, record["refused"])
         self.distribution = replace(self.distribution, targets=self.targets, givens=self.givens)
 
 
@@ -47,13 +51,11 @@ class _ClippedTargets(Targets):
 
 
 class _PartialGivens(Givens):
-    def __init__(
-        self, columns: Sequence[Given], nodes: list[list[float]], refused: list[int]
-    ) -> None:
+    def __init__(self, columns: Sequence[Given], nodes: list[Floats], refused: list[int]) -> None:
         super().__init__(columns)
-        self._inner = [np.array(axis[1:-1], dtype=np.float64) for axis in nodes]
+        self._inner = [axis[1:-1] for axis in nodes]
         self._served = np.ones([len(axis) - 1 for axis in nodes], dtype=bool)
-        if len(nodes) != len(columns) or not 0 <= min(refused) <= max(refused) < self._served.size:
+        if not 0 <= min(refused) <= max(refused) < self._served.size:
             raise ValueError("the refused cells do not match the context columns")
         self._served.flat[refused] = False
 

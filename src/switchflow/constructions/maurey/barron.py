@@ -74,7 +74,7 @@ def fit(stage: Stage, field: Snapshot, fineness: Resolution, rng: np.random.Gene
 def _atoms(
     stage: Stage, points: Floats, fineness: Resolution, rng: np.random.Generator
 ) -> tuple[Floats, Floats, Floats]:
-    """Normals, biases and cell widths, drawn anew for each time so that their errors average out."""
+    """Normals, biases and cell widths, drawn anew each time so that their errors average out."""
     most = max(fineness.unknowns // (fineness.cells * stage.moving), 2 * len(stage.axes))
     normals = stage.directions(fineness.angles, most, rng)
     cells = min(fineness.unknowns // (len(normals) * stage.moving), 4 * fineness.cells)

@@ -36,7 +36,7 @@ def straight(stage: Stage) -> Motion:
     """The path of Proposition 1.4. Followed along the points, it needs no inverse."""
     own, identity = stage.jacobian[:, :, stage.kept :], np.eye(stage.moving)
     for x in stage.x[folds_on_the_way(own)]:
-        start = transform(np.linalg.inv(stage.enter), x)
+        start = (x - stage.enter[:-1, -1]) / stage.enter.diagonal()[:-1]
         raise NoPath(
             f"the straight path to phi folds where axes {stage.axes.tolist()} are {show(start)}, "
             "as phi turns half way round there: pass a path or a velocity, or use "

@@ -121,7 +121,7 @@ def _motions(normals: Floats, gram: Floats, pull: Floats) -> Floats:
 
 
 def _roughness(spans: Floats, smoothing: float) -> Floats:
-    """For each layer, the quadratic form of its coefficients that is `smoothing` times int F''^2."""
+    """Each layer's quadratic form of its coefficients that is `smoothing` times int F''^2."""
     return (smoothing / spans[:, 1] ** 3)[:, None, None] * (_BENDS + 1e-6 * np.eye(SPLINES))
 
 

@@ -65,8 +65,8 @@ class Chain:
 
     def joint(self, contexts: Floats, x: Floats) -> Floats:
         """The density at (m, n, targets) points of the unit cube, n for each context."""
-        points = np.column_stack([contexts.repeat(x.shape[1], axis=0), x.reshape(-1, self.targets)])
-        return self.density.unnormalised(self._in_box(points)).reshape(x.shape[:2])
+        points = np.vstack([contexts.T.repeat(x.shape[1], axis=1), x.reshape(-1, self.targets).T])
+        return self.density.unnormalised(self._in_box(points.T)).reshape(x.shape[:2])
 
     def conditionals(self, earlier: Floats) -> Histograms:
         """The distribution of the next axis after each row of contexts and earlier targets."""
@@ -96,8 +96,8 @@ class Chain:
         unit = np.arange(k) >= given
         # A density often vanishes on a face of the box where its conditional has a limit.
         margin = np.where(unit, 0, np.maximum(1e-9 * widths, np.spacing(abs(low) + abs(high))))
-        scaled = points * np.where(unit, widths, 1) + np.where(unit, low, 0)
-        return scaled.clip(low + margin, high - margin)
+        scaled = points.T * np.where(unit, widths, 1)[:, None] + np.where(unit, low, 0)[:, None]
+        return scaled.clip((low + margin)[:, None], (high - margin)[:, None]).T
 
     def _resolved(self, earlier: Floats, cells: int) -> Histograms:
         """Move each row's cells towards its mass and its jumps, until the mass stays the same."""

@@ -10,10 +10,9 @@ from switchflow.arrays import Floats, Mask
 from switchflow.maps.quadrature import tensor_grid
 
 MOST_AXES = 3
-MOST_NODES = 6000
-# By the number of axes: about how many intervals each starts with, and the narrowest that is split.
+MOST_NODES = 20_000
+# About how many intervals each axis starts with, by the number of axes.
 _FIRST_INTERVALS = (0, 10, 5, 3)
-_NARROWEST = (0, 1e-6, 2e-3, 2e-2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +24,7 @@ class Grid:
     @classmethod
     def starting(cls, box: Floats) -> "Grid":
         """Round numbers and the ends, since a density's own breaks tend to lie there."""
-        return cls([round_numbers(*side, _FIRST_INTERVALS[len(box)]) for side in box])
+        return cls([round_numbers(side, _FIRST_INTERVALS[len(box)]) for side in box])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -74,11 +73,11 @@ class Grid:
         )
         return np.broadcast_to(flat, len(contexts))
 
-    def share(self, cells: Mask) -> float:
-        """The volume of these cells, as a share of the box."""
+    def share(self, cells: np.ndarray) -> float:
+        """The mean over the box of one value for each cell: for a mask, its share of the box."""
         return float(tensor_grid(list(map(np.diff, self.unit_axes))).prod(axis=1) @ cells.ravel())
 
-    def refined(self, urgency: Floats) -> "Grid | None":
+    def refined(self, urgency: Floats, most_nodes: int, narrowest: float) -> "Grid | None":
         """Halve an interval through each check of positive urgency, the most urgent first.
 
         None if no interval can be halved.
@@ -93,7 +92,7 @@ class Grid:
                 continue
             width, k, i = max(through)
             sizes = np.add(self.shape, list(map(len, chosen))) + (np.arange(len(check)) == k)
-            if width > _NARROWEST[len(self.axes)] and sizes.prod() <= MOST_NODES:
+            if width > narrowest and sizes.prod() <= most_nodes:
                 chosen[k].add(i)
         if not any(chosen):
             return None
@@ -107,8 +106,9 @@ class Grid:
         return maximum_filter(marks, 3) if self.axes else marks
 
 
-def round_numbers(low: float, high: float, count: int) -> Floats:
+def round_numbers(side: Floats, count: int) -> Floats:
     """The ends, and between them the multiples of 1, 2 or 5 times a power of ten: about `count`."""
+    low, high = side
     power = int(np.floor(np.log10((high - low) / count)))
     step = max(m for m in (1, 2, 5) if m == 1 or m * 10.0**power <= (high - low) / count * 1.001)
     multiples = np.arange(np.floor(low / step / 10.0**power), np.ceil(high / step / 10.0**power))

@@ -12,8 +12,14 @@ from switchflow.arrays import Floats, Mask
 from switchflow.constructions.staircase import slabs
 from switchflow.constructions.staircase.chain import SHARPEST, Chain
 from switchflow.constructions.staircase.gauge import Gauge
-from switchflow.constructions.staircase.grid import Grid, round_numbers
-from switchflow.constructions.staircase.table import Table, TooLarge, interpolate, tabulate
+from switchflow.constructions.staircase.grid import MOST_NODES, Grid, round_numbers
+from switchflow.constructions.staircase.table import (
+    MOST_ENTRIES,
+    Table,
+    TooLarge,
+    interpolate,
+    tabulate,
+)
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.maps.domain import show
 from switchflow.maps.quadrature import tensor_grid
@@ -21,8 +27,10 @@ from switchflow.maps.quadrature import tensor_grid
 # Shares of `tol`. The checks leave room for the contexts between them and for their own sampling
 # error, and the nodes leave room for the checks.
 _AT_NODES, _AT_CHECKS, _AT_PROBES = 0.7, 0.88, 0.95
-# Cells that still miss when the grid cannot be refined are refused, up to this share of the rest.
-_MOST_REFUSED = 0.1
+# Cells that still miss when the grid cannot be refined are refused, up to this share of the mass.
+_MOST_REFUSED = 0.05
+# By context axes and targets: the share of an axis below which an interval is not halved.
+_NARROWEST = {(1, 1): 1e-6, (1, 2): 1e-3, (1, 3): 2e-2, (2, 1): 2e-3, (2, 2): 2e-2, (3, 1): 2e-2}
 
 
 class Result(NamedTuple):
@@ -47,14 +55,14 @@ class Refinement:
         self.grid, self.gauge = Grid.starting(self.box), Gauge(chain, tol)
         self.at_nodes = tol * (_AT_NODES if chain.given else _AT_CHECKS)
         self.error = 0.9 * self.at_nodes / (1, 1.7, 2.2)[chain.targets - 1]
-        self.least_error = self.error / 3
+        self.least_error, self.pieces = self.error / 3, 1
 
     def run(self) -> Result:
         self._find_mass()
         while True:
             live = self.chain.mass(self.grid.checks) > 0
             table = self._table(self.grid.at_nodes(live))
-            errors = self._check(table, live)
+            errors, self.pieces = self._check(table, live), len(table.pieces)
             self.advance()
             if self._finer_steps(self.grid.at_nodes(errors)):
                 continue
@@ -105,15 +113,23 @@ class Refinement:
         ]
 
     def _finer_steps(self, errors: Floats) -> bool:
-        if errors.max() <= 1.1 * self.at_nodes and errors.max() <= _AT_CHECKS * self.tol:
+        # A node far worse than the rest has a conditional too sharp for finer steps to help.
+        worst = errors[errors <= max(4 * np.median(errors), 3 * self.tol)].max()
+        if (
+            worst <= min(1.1 * self.at_nodes, _AT_CHECKS * self.tol)
+            or self.error <= self.least_error
+        ):
             return False
-        if self.error <= self.least_error:
-            return False
-        self.error *= max(0.95 * self.at_nodes / errors.max(), 0.6)
+        self.error *= max(0.95 * self.at_nodes / worst, 0.6)
         return True
 
     def _finer_grid(self, urgency: Floats) -> bool:
-        finer = self.grid.refined(urgency) if urgency.any() and self.chain.given else None
+        if not (urgency.any() and self.chain.given):
+            return False
+        most_nodes = min(MOST_NODES, MOST_ENTRIES // 2 // self.pieces)
+        finer = self.grid.refined(
+            urgency, most_nodes, _NARROWEST[self.chain.given, self.chain.targets]
+        )
         self.grid = finer or self.grid
         return finer is not None
 
@@ -142,7 +158,8 @@ class Refinement:
     ) -> Result:
         grid = self.grid
         missed = refused & ~grid.cells_with(~live)
-        if refused.all() or grid.share(missed) > _MOST_REFUSED * grid.share(~refused):
+        mass = self.chain.mass(grid.checks)[grid.centres(np.ones_like(missed))]
+        if refused.all() or grid.share(missed.ravel() * mass) > _MOST_REFUSED * grid.share(mass):
             where = f" at the context {show(grid.checks[errors.argmax()])}" if grid.axes else ""
             raise ValueError(
                 f"tol={self.tol:g} was not reached with {len(flow.pieces):,} pieces and a grid of "
@@ -158,6 +175,6 @@ class Refinement:
         given = self.chain.given
         if given == 0:
             return np.empty((1, 0))
-        rounded = tensor_grid([round_numbers(*side, (50, 10, 5)[given - 1]) for side in self.box])
+        rounded = tensor_grid([round_numbers(side, (50, 10, 5)[given - 1]) for side in self.box])
         scattered = qmc.Sobol(given, rng=0).random(128 if self.chain.targets > 1 else 512)
         return np.vstack([rounded, qmc.scale(scattered, *self.box.T)])

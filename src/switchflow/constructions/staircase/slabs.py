@@ -53,7 +53,7 @@ def slab_edges(changes: Floats, error: float) -> Floats:
 
 
 def side_by_side(edges: list[Floats], dim: int) -> Control:
-    """Shift the axis after these by `PERIOD` times the flat index of the slab that a point is in."""
+    """Shift the axis after these by `PERIOD` times the flat index of each point's slab."""
     counts = [len(axis) - 1 for axis in edges]
     shears = [
         blocks.shear(
