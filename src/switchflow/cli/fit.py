@@ -73,18 +73,24 @@ def fit(
         note("fitting with no context; --given rest would use all the other columns")
 
     import switchflow as sf
-    from switchflow.tables.table import listed
+    from switchflow.sampler.streams import as_input
+    from switchflow.tables.table import CellError, listed
 
-    model = sf.fit(
-        file.with_text([name for name, kind in kinds.items() if kind == "category"]),
-        givens or None,
-        target=targets,
-        bounds={name: ends for spec, ends in intervals.items() for name in file.select([spec])},
-        weights=weight,
-        encodings=kinds,
-        effort=effort,
-        seed=seed,
-    )
+    file = file.with_text([name for name, kind in kinds.items() if kind == "category"])
+    ends = {name: pair for spec, pair in intervals.items() for name in file.select([spec])}
+    try:
+        model = sf.fit(
+            as_input(file.read([*targets, *givens, *([weight] if weight else [])])),
+            givens or None,
+            target=targets,
+            bounds=ends,
+            weights=weight,
+            encodings=kinds,
+            effort=effort,
+            seed=seed,
+        )
+    except CellError as error:
+        raise file.located(error) from None
     model.save(output)
     context = f" given {listed(givens, 6)}" if givens else ""
     say(f"Wrote {output}: {listed(targets, 6)}{context}, from {model.record['rows']:,} rows")

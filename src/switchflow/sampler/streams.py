@@ -32,8 +32,9 @@ class Tally:
             self.first_outside = (
                 f"{block.place(row)}, with {model.given_names[j]} = {y[row, j]:.6g}"
             )
-        self.outside += int(cells.any(axis=1).sum())
-        return cells.any(axis=1)
+        rows = np.asarray(cells.any(axis=1))
+        self.outside += int(rows.sum())
+        return rows
 
     def warn(self) -> None:
         """Say what was left out, and what is doubtful."""

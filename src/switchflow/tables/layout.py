@@ -184,8 +184,9 @@ class _Head:
     def _is_data(self, row: Row) -> bool:
         if len(row.cells) != self.width or row.is_comment:
             return False
-        numbers, words = self._count_numbers(row), len(self.words(row))
-        return numbers > words and 2 * sum(map(bool, row.cells)) > self.filled
+        # A line such as "Rows:,344,," above a header has a number too, but little else.
+        filled = 3 * sum(map(bool, row.cells)) > 2 * self.filled
+        return filled and self._count_numbers(row) > len(self.words(row))
 
     def _count_numbers(self, row: Row) -> int:
         return sum(bool(readings(cell)) for cell in self._in_numeric(row))

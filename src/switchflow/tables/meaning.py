@@ -40,7 +40,7 @@ class Numbers:
             values = self._parse(pc.ascii_trim_whitespace(_as_strings(cells, self.name)))
         codes = [found["."].value for found in map(readings, self.missing) if "." in found]
         if pa.types.is_float32(cells.type):
-            codes = np.float32(codes).tolist()
+            codes = np.array(codes, dtype=np.float32).tolist()
         return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
     def _parse(self, cells: pa.Array) -> Floats:
@@ -115,6 +115,7 @@ class Labels:
     def _label(self, cell: str, typed: bool) -> str | None:
         if cell in self.missing or (cell in self.usual_missing and not typed):
             return None
+        cell = cell if typed else unguarded(cell)
         return self.spellings.get(cell, cell)
 
 

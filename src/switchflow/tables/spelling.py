@@ -75,12 +75,12 @@ def is_measure(cell: str) -> bool:
 
 
 def tidy(cell: str) -> str:
-    """A cell without what the eye does not see: stray spaces, the form of accents, our guard."""
+    """A cell without what the eye does not see: stray spaces, and the form of its accents."""
     cell = " ".join(unicodedata.normalize("NFC", cell).strip("\0\ufeff\u200b").split())
     # The reader leaves the quotes on a cell that follows a separator and a space.
     if len(cell) > 1 and cell[0] == cell[-1] == '"' and '"' not in cell[1:-1]:
         cell = cell[1:-1].strip()
-    return unguarded(cell)
+    return cell
 
 
 def guarded(text: str) -> str:

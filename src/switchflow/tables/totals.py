@@ -1,7 +1,7 @@
 """Recognising the rows of totals and averages that people add below a table."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
@@ -53,7 +53,7 @@ class Sums:
     """Running sums of a file's numeric columns, which give away a last row of unlabelled totals."""
 
     def __init__(self) -> None:
-        self._sums: Counter[str] = Counter()
+        self._sums: defaultdict[str, float] = defaultdict(float)
         self._peaks: dict[str, float] = {}
 
     def add(self, table: Table) -> None:
@@ -61,14 +61,15 @@ class Sums:
             if not isinstance(column, Text):
                 values = column[np.isfinite(column)]
                 with np.errstate(over="ignore", invalid="ignore"):
-                    self._sums[name] += values.sum()
-                self._peaks[name] = max(self._peaks.get(name, 0.0), abs(values).max(initial=0.0))
+                    self._sums[name] += float(values.sum())
+                peak = float(abs(values).max(initial=0.0))
+                self._peaks[name] = max(self._peaks.get(name, 0.0), peak)
 
     def are_in(self, row: Table) -> bool:
         """Whether this one row holds the sums. Chance is ruled out by one far above its column."""
-        values = {name: c[0] for name, c in row.items() if name in self._peaks}
+        values = {name: float(c[0]) for name, c in row.items() if not isinstance(c, Text)}
         return any(
             abs(value) > 4 * self._peaks[name] > 0 and abs(value / self._sums[name] - 1) < 5e-4
             for name, value in values.items()
-            if isinstance(value, float) and self._sums[name]
+            if self._sums[name]
         )

@@ -34,7 +34,7 @@ def context_finding(
 ) -> Finding | None:
     """The strongest dependence of (rows, d) ranks on `y`; None if there is too little to test."""
     rows = len(y)
-    varying = [j for j in np.flatnonzero(givens.used) if np.ptp(y[:, j]) > 0]
+    varying = [j for j in np.flatnonzero(givens.used).tolist() if np.ptp(y[:, j]) > 0]
     if not varying or rows < 2 * _ROWS_PER_FEATURE:
         return None
     scores = polynomials(ranks, 2).reshape(rows, -1)
@@ -51,7 +51,7 @@ def context_finding(
     beyond_chance = 1 - (1 - explained) * (rows - 1) / (rows - 1 - features)
     # Of the regressions whose evidence is beyond doubt, the one that explains most gives the size.
     sure = p_values <= max(p_values.min(), 1e-3 / p_values.size)
-    i, j = np.unravel_index(np.where(sure, beyond_chance, -np.inf).argmax(), sure.shape)
+    i, j = divmod(int(np.where(sure, beyond_chance, -np.inf).argmax()), sure.shape[1])
     size = float(_PROBABILITY_PER_SHIFT * np.sqrt(max(beyond_chance[i, j], 0.0)))
     words = (
         f"the model misses how the {('centre', 'spread')[j % 2]} of {names[j // 2]} depends on "
@@ -72,7 +72,7 @@ def _by_groups(name: str, values: Floats, is_category: bool, scores: Floats) -> 
     counts = np.bincount(groups)
     sums = np.array([np.bincount(groups, column) for column in scores.T])
     explained = (sums**2 / np.maximum(counts, 1)).sum(axis=1)
-    return _Regression(name, np.count_nonzero(counts) - 1, explained)
+    return _Regression(name, int(np.count_nonzero(counts)) - 1, explained)
 
 
 def _on_features(subject: str, features: Floats, scores: Floats) -> _Regression:

@@ -39,7 +39,7 @@ class Finding:
 def polynomials(ranks: Floats, degree: int) -> Floats:
     """Legendre polynomials 1 to `degree`, in a new last axis: orthonormal under uniform ranks."""
     values = np.polynomial.legendre.legvander(2 * ranks - 1, degree)
-    return (values * np.sqrt(2 * np.arange(degree + 1) + 1))[..., 1:]
+    return np.multiply(values, np.sqrt(2 * np.arange(degree + 1) + 1))[..., 1:]
 
 
 def central_coverage(ranks: Floats, level: float) -> Floats:
@@ -102,7 +102,7 @@ def _uniformity(ranks: Floats) -> tuple[int, float, float, float]:
     freedom = np.array([1, 1, _DEGREE - 2])
     p_values = special.chdtrc(freedom, squares)
     # A large shift or a wrong spread also bends the higher polynomials, and is the plainer word.
-    plain = int(squares[:2].argmax())
+    plain = int(squares[1] > 2 * squares[0])
     part = plain if p_values[plain] < max(p_values[2], 1e-6) else 2
     gaps = np.sort(ranks) - (np.arange(len(ranks)) + 0.5) / len(ranks)
     size = float(np.ptp(gaps) + 1 / len(ranks))

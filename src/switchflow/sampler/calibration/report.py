@@ -12,6 +12,8 @@ from switchflow.sampler.calibration.flaws import Finding
 LEVELS = (0.5, 0.8, 0.9, 0.95)
 BINS = 20
 
+# A flaw of one kind often shows in the tests after it too.
+_ORDER = ("support", "target", "context", "dependence", "joint")
 _WIDTH = 96
 _BARS = "▁▂▃▄▅▆▇█"
 
@@ -60,7 +62,7 @@ class Calibration:
 
     @property
     def flaws(self) -> list[Finding]:
-        """The findings that are beyond chance and large enough to matter, largest first."""
+        """The findings that are beyond chance and large enough to matter, plainest first."""
         return [finding for finding in self._evident if finding.size > self.tolerance]
 
     @property
@@ -92,7 +94,7 @@ class Calibration:
     @property
     def _evident(self) -> list[Finding]:
         evident = [finding for finding in self.findings if finding.p_value < self.alpha]
-        return sorted(evident, key=lambda finding: -finding.size)
+        return sorted(evident, key=lambda finding: (_ORDER.index(finding.test), -finding.size))
 
     def _sentences(self) -> list[str]:
         if self.flaws:

@@ -15,7 +15,7 @@ from switchflow.tables.arrow import from_numpy, matches, to_numpy
 from switchflow.tables.formats.source import RawRows, Source
 from switchflow.tables.layout import HEAD_ROWS, Layout, Row, common_width, count_hints, find_layout
 from switchflow.tables.names import name_hints
-from switchflow.tables.spelling import readings, tidy
+from switchflow.tables.spelling import readings, tidy, unguarded
 
 SEPARATORS = "\t;|, "
 """In order of preference, where several split the first rows equally well."""
@@ -72,7 +72,7 @@ class Delimited(Source):
             if comment := bool(cells and re.match(_COMMENT, cells[0]) and cells[0] != "#N/A"):
                 first = cells[0].strip().lstrip("#`")
                 cells = [first, *cells[1:]] if first or separator != " " else cells[1:]
-            cells = list(map(tidy, cells))
+            cells = [unguarded(tidy(cell)) for cell in cells]
             if any(cells) and number not in self.options.skip_rows:
                 rows.append(Row(number, cells, comment))
         return rows
@@ -143,7 +143,7 @@ class Delimited(Source):
             split = pc.ascii_split_whitespace(lines)
         counts = to_numpy(pc.list_value_length(split)) * (to_numpy(pc.binary_length(lines)) > 0)
         for row in np.flatnonzero(counts != width):
-            self._check_ragged(rows.numbers[row], lines[row].as_py(), counts[row], layout)
+            self._check_ragged(rows.numbers[row], lines[row].as_py(), int(counts[row]), layout)
         cells = split.filter(from_numpy(counts == width)).flatten()
         columns = {j: cells.take(from_numpy(np.arange(j, len(cells), width))) for j in range(width)}
         return RawRows(rows.numbers[counts == width], columns)

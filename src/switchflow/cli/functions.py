@@ -1,0 +1,62 @@
+"""The user's own Python functions, named on the command line as `file.py:name`."""
+
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+
+class Functions:
+    """Loads functions by running their files, each file once."""
+
+    def __init__(self) -> None:
+        self.modules: dict[Path, ModuleType] = {}
+
+    def load(self, text: str) -> Callable[..., Any]:
+        """The function that `file.py:name` names."""
+        file, _, name = text.rpartition(":")
+        if not file.endswith(".py") or not name:
+            raise ValueError(
+                f"name a function as file.py:name, such as maps.py:swirl, not {text!r}"
+            )
+        members = vars(self._module(Path(file).resolve(strict=True)))
+        if not callable(members.get(name)):
+            known = [key for key, value in members.items() if callable(value) and key[0] != "_"]
+            raise ValueError(
+                f"{file} has no function {name!r}; it has: {', '.join(known) or 'none'}"
+            )
+        return members[name]
+
+    def optional(self, text: str | None) -> Callable[..., Any] | None:
+        return None if text is None else self.load(text)
+
+    def _module(self, path: Path) -> ModuleType:
+        if path not in self.modules:
+            spec = spec_from_file_location(f"_switchflow_{path.stem}", path)
+            assert spec is not None
+            assert spec.loader is not None
+            self.modules[path] = sys.modules[spec.name] = module_from_spec(spec)
+            # The file may import its neighbours. They come last, so they shadow no library.
+            sys.path.append(str(path.parent))
+            spec.loader.exec_module(self.modules[path])
+        return self.modules[path]
+
+
+@contextmanager
+def user_functions() -> Iterator[Functions]:
+    """Yield a loader. An error in a file that it has run becomes one that names the line."""
+    functions = Functions()
+    try:
+        yield functions
+    except SyntaxError as error:
+        raise ValueError(f"{error.filename}, line {error.lineno}: {error.msg}") from error
+    except Exception as error:
+        for frame in reversed(traceback.extract_tb(error.__traceback__)):
+            if Path(frame.filename) in functions.modules:
+                place = f"{frame.filename}, line {frame.lineno}"
+                raise ValueError(f"{place}: {type(error).__name__}: {error}") from error
+        raise

@@ -1,0 +1,405 @@
+"""Tables as people save them give the clean file's values, or a message that names the cause."""
+
+import gzip
+import io
+import sys
+
+import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from switchflow.tables.reading import TableFile
+from switchflow.tables.table import CellError, DataWarning, Text
+
+CLEAN = "kind,length,mass\nGentoo,39.1,3750\nAdélie,-0.25,4800\nGentoo,46.5,950\nAdélie,41,5200\n"
+VALUES = {
+    "kind": ["Gentoo", "Adélie", "Gentoo", "Adélie"],
+    "length": [39.1, -0.25, 46.5, 41.0],
+    "mass": [3750.0, 4800.0, 950.0, 5200.0],
+}
+HEADER, BODY = CLEAN.split("\n", 1)
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def cells(column):
+    if isinstance(column, Text):
+        return [column.labels[code] if code >= 0 else None for code in column.codes]
+    return [None if np.isnan(value) else value for value in column.tolist()]
+
+
+def values(table):
+    return {name: cells(column) for name, column in table.items()}
+
+
+@pytest.fixture
+def file(tmp_path):
+    def make(content, **options):
+        path = tmp_path / "table.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return TableFile(path, **options)
+
+    return make
+
+
+def column(file, *texts, known=None, **options):
+    table = file("id\tv\n" + "".join(f"r\t{text}\n" for text in texts), **options)
+    return cells(table.read(["v"], labels=known and {"v": known})["v"])
+
+
+def each_line(text, change):
+    return "".join(change(line) + "\n" for line in text.splitlines())
+
+
+SPELLINGS = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": SEMICOLONS,
+    "tabs": CLEAN.replace(",", "\t"),
+    "tabs and decimal commas": SEMICOLONS.replace(";", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "one space": CLEAN.replace(",", " "),
+    "runs of spaces": each_line(CLEAN, lambda line: "  " + line.replace(",", " \t  ") + " "),
+    "spaces and decimal commas": SEMICOLONS.replace(";", " "),
+    "R's write.table": '"kind" "length" "mass"\n'
+    + "".join(
+        f'"{i + 1}" "{k}" {v} {m}\n'
+        for i, (k, v, m) in enumerate(zip(*VALUES.values(), strict=True))
+    ),
+    "NumPy's savetxt": "# made by a script\n# " + CLEAN.replace(",", " "),
+    "commented header": "# " + CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "Windows line ends": CLEAN.replace("\n", "\r\n"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "no last line end": CLEAN.rstrip(),
+    "title": "Penguins, weighed; by us\n\n" + CLEAN,
+    "title above semicolons": "Penguins, weighed, in, 2007\n" + SEMICOLONS,
+    "padded title": "Penguins,,\nRows:,4,\n,,\n" + CLEAN,
+    "title that is a name": "mass,,\n" + CLEAN,
+    "two header rows": "what,size,size\n" + CLEAN,
+    "separator line": "sep=;\n" + SEMICOLONS,
+    "blank rows": CLEAN.replace("\n", "\n\n   \n,,\n"),
+    "comments": CLEAN.replace("950\n", "950\n# second day\n"),
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "quotes": each_line(CLEAN, lambda line: '"' + line.replace(",", '","') + '"'),
+    "spaces around cells": CLEAN.replace(",", " , "),
+    "quotes after spaces": each_line(CLEAN, lambda line: '"' + line.replace(",", '", "') + '"'),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators below the header": f"{HEADER}\n" + BODY.replace("\n", ",\n"),
+    "names in capitals": f"{HEADER.upper()}\n{BODY}",
+    "a label in lower case": CLEAN.replace("Gentoo,46", "gentoo,46"),
+    "accent as its own character": CLEAN.replace("é", "e\u0301", 1),
+    "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
+    "thousands with spaces": CLEAN.replace("3750", "3\N{NO-BREAK SPACE}750"),
+    "thousands beside decimals": CLEAN.replace("3750", '"3,750.0"').replace("4800", '"4,800"'),
+    "thousands with points": SEMICOLONS.replace("3750", "3.750,0").replace("4800", "4.800"),
+    "Fortran's exponent": CLEAN.replace("3750", "3.75D+03"),
+}
+
+
+@pytest.mark.parametrize("text", SPELLINGS.values(), ids=SPELLINGS)
+def test_each_spelling_gives_the_clean_values(file, text):
+    assert values(file(text).read(list(VALUES))) == VALUES
+
+
+@pytest.mark.parametrize("text", SPELLINGS.values(), ids=SPELLINGS)
+def test_the_header_is_found_with_no_names_to_look_for(file, text):
+    assert list(values(file(text).read()).values()) == list(VALUES.values())
+
+
+REFUSED = {
+    "a unit in a cell": (CLEAN.replace("46.5", "46.5 mm"), "row 4, column 'length': '46.5 mm' is"),
+    "a word": ("Title\n\n" + CLEAN.replace("950", "lost"), "row 6, column 'mass': 'lost' is"),
+    "units in all cells": (f"{HEADER}\n" + BODY.replace("\n", " g\n"), "row 2, column 'mass'"),
+    "a row of units": (f"{HEADER}\n,mm,g\n{BODY}", "row 2 holds text such as 'mm'.*--skip-rows 2"),
+    "thousands or decimals": (
+        CLEAN.replace("4800", '"4,800"'),
+        "row 3, column 'mass': '4,800' may be 4800 or 4.8; pass --decimal",
+    ),
+    "thousands among decimal commas": (SEMICOLONS.replace("4800", "4.800"), "'4.800' may be"),
+    "both decimal marks": (CLEAN.replace("46.5", '"46,5"'), "row 4, column 'length': '46,5'"),
+    "a short row": (CLEAN.replace(",46.5", ""), "row 4 has 2 cells where the table has 3"),
+    "a long row": (CLEAN.replace("46.5", "46,5"), "row 4 has 4 cells"),
+    "a cut-off last row": (CLEAN[:-7], "row 5 has 2 cells"),
+    "a short row among spaces": (CLEAN.replace(",46.5", "").replace(",", " "), "row 4 has 2"),
+    "a header of another length": (f"id,{CLEAN}", "row 1 holds 4 names"),
+    "an open quote": (
+        each_line(CLEAN, lambda s: s + ",a").replace("0,a", '0,"a', 1),
+        "row 2 opens",
+    ),
+    "nothing": ("", "table.csv: the file is empty"),
+    "only blank lines": ("\n  \n", "the file is empty"),
+    "another charset": (CLEAN.encode("cp1252"), "not UTF-8.*--charset cp1252"),
+    "UTF-16": (CLEAN.encode("utf-16"), "--charset utf-16"),
+    "a misspelt name": (CLEAN.replace("mass", "masse"), "no column 'mass'; did you mean 'masse'"),
+    "a name twice": (each_line(CLEAN, lambda s: s + "," + s.split(",")[2]), "3 and 4 are both"),
+    "no header": (BODY, "no column 'kind'.*no header was found"),
+    "not a workbook": (b"PK\x03\x04 broken", "not a workbook"),
+    "a cut-off Parquet file": (b"PAR1 broken", "table.csv: .*Parquet"),
+}
+
+
+@pytest.mark.parametrize(("text", "message"), REFUSED.values(), ids=REFUSED)
+def test_what_cannot_be_read_is_named(file, text, message):
+    with pytest.raises(ValueError, match=message):
+        file(text).read(list(VALUES))
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (CLEAN.replace("4800", '"4,800"'), {"decimal": "."}),
+        (SEMICOLONS.replace("4800", "4.800"), {"decimal": ","}),
+        (CLEAN.encode("cp1252"), {"charset": "cp1252"}),
+        (CLEAN.replace(",", "\t").encode("utf-16"), {"charset": "utf-16"}),
+        (CLEAN.replace(",", ":"), {"separator": ":"}),
+        (f"{HEADER}\n,mm,g\n{BODY}Source: us\n", {"skip_rows": [2, 7]}),
+        (BODY, {"names": list(VALUES)}),
+        (f"a,b,c\n{BODY}", {"names": list(VALUES)}),
+        (f"kind,length,mass\n{CLEAN}", {"header": 2}),
+    ],
+)
+def test_the_option_that_a_message_names_settles_it(file, text, options):
+    assert values(file(text, **options).read(list(VALUES))) == VALUES
+
+
+def test_a_point_is_ambiguous_only_between_semicolons(file):
+    text = "a,b\n1.234,1\n2.500,2\n"
+    assert cells(file(text).read()["a"]) == [1.234, 2.5]
+    assert cells(file(text.replace(",", ";") + "3;0.5\n").read()["a"]) == [1.234, 2.5, 3]
+    with pytest.raises(ValueError, match=r"'1\.234' may be 1\.234 or 1234"):
+        file(text.replace(",", ";")).read()
+
+
+def test_one_column_of_decimal_commas_is_not_two_columns(file):
+    assert values(file("mass\n1,5\n2,25\n").read(["mass"])) == {"mass": [1.5, 2.25]}
+
+
+def test_gaps_in_numbers(file):
+    gaps = ["", "NA", "n/a", "#DIV/0!", "#N/A", "-", "?", "null", "None", "NaN", "-999.0", "<LOD"]
+    assert column(file, 1.5, *gaps, "-inf", missing=[-999, "<LOD"]) == [1.5, *[None] * 12, -np.inf]
+
+
+def test_booleans_are_numbers(file):
+    assert column(file, "TRUE", "false", "True") == [1, 0, 1]
+
+
+def test_mostly_words_do_not_hide_a_numeric_column(file):
+    with pytest.raises(ValueError, match="row 2, column 'v': 'failed' is not a number"):
+        column(file, *["failed"] * 3000, *np.arange(50) / 7)
+
+
+def test_dates_do_not_become_categories(file):
+    with pytest.raises(ValueError, match="'2020-01-01' is not a number"):
+        column(file, *np.arange("2020-01-01", "2020-03-01", dtype="datetime64[D]"))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["AA", "Aa", "aa"],
+        ["AA"] * 50 + ["Aa"],
+        ["AaBb", "AABB", "aabb"],
+        ["mM", "mm"],
+        ["None", "Mild", "-", "Na"],
+        ["1st", "2nd", "3rd"],
+        ["18-25", "26-40", "65+"],
+    ],
+)
+def test_labels_that_differ_stay_apart(file, labels):
+    assert column(file, *labels) == labels
+
+
+def test_labels_take_their_commonest_spelling(file):
+    assert column(file, "gentoo ", "GENTOO", "Gentoo", "Gentoo") == ["Gentoo"] * 4
+    assert column(file, "m", *["M"] * 30, "F") == ["M"] * 31 + ["F"]
+
+
+def test_labels_that_look_like_gaps_or_numbers(file):
+    assert column(file, "EU", "NA", "") == ["EU", None, None]
+    assert column(file, "EU", "NA", "", known=["EU", "NA"]) == ["EU", "NA", None]
+    assert column(file, "EU", "NA", not_missing="NA") == ["EU", "NA"]
+    assert column(file, "007", "7", known=["007", "7"]) == ["007", "7"]
+    assert column(file, "007", "3+", "NA", text="v") == ["007", "3+", None]
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", " ", "   ", " \t"])
+def test_columns_without_a_header_are_numbered(file, separator):
+    table = file("0,1,2.5\n3,4,-5\n6,7,8\n\n".replace(",", separator))
+    assert values(table.read()) == {"c1": [0, 3, 6], "c2": [1, 4, 7], "c3": [2.5, -5, 8]}
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted", "names"),
+    [
+        (",a,b\n0,1.5,2\n1,2.5,3\n", [], ["a", "b"]),
+        ("0,1\n0.5,2.0\n1.5,3.0\n", [], ["0", "1"]),
+        ("id,400,410\nx,0.5,2\ny,1.5,3\n", ["410"], ["id", "400", "410"]),
+        ("My data\n1,2,3\n4,5,6\n", ["2"], ["c1", "c2", "c3"]),
+        ("My data,,\n1,2,3\n4,5,6\n", [], ["c1", "c2", "c3"]),
+        ("x,NA,NA\ny,2,3\n", [], ["c1", "c2", "c3"]),
+        ("kind,sex\nGentoo,male\nAdelie,female\n", [], ["kind", "sex"]),
+    ],
+)
+def test_odd_headers(file, text, wanted, names):
+    table = file(text)
+    assert table.names(wanted) == names
+    assert len(table.read()[names[0]]) == 2
+
+
+@pytest.mark.parametrize(
+    ("specs", "names"),
+    [
+        (["2", "last"], ["t_1", "a-b"]),
+        (["2-3", "c1"], ["t_1", "t_2", "id"]),
+        (["t_*"], ["t_1", "t_2"]),
+        (["t_2:"], ["t_2", "Body mass (g)", "a-b"]),
+        (["id:t_1", "a-b"], ["id", "t_1", "a-b"]),
+        (["body_mass_g"], ["Body mass (g)"]),
+    ],
+)
+def test_select(file, specs, names):
+    assert file("id,t_1,t_2,Body mass (g),a-b\n1,2,3,4,5\n").select(specs) == names
+
+
+@pytest.mark.parametrize(("spec", "message"), [("0", "from 1 to 3"), ("3-2", "backwards")])
+def test_select_refuses(file, spec, message):
+    with pytest.raises(ValueError, match=message):
+        file(CLEAN).select([spec])
+
+
+LONG = "name,x\n" + "".join(f"r{i % 3},{10 + i}\n" for i in range(20))
+
+
+@pytest.mark.parametrize("foot", ["Total,390", ",390", "SUM:,390\n\nMean,19.5\n,", "r1,390"])
+def test_totals_are_left_out_and_said_so_once(file, foot):
+    table = file(LONG + foot)
+    with pytest.warns(DataWarning, match="sums up the rows above") as notes:
+        passes = [cells(table.read(["x"])["x"]) for _ in range(2)]
+    assert passes == [list(range(10, 30))] * 2
+    assert "row 22" in str(notes[0].message)
+    assert len(notes) == 1 + ("Mean" in foot)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "text",
+    [
+        LONG + "r1,5000",
+        LONG.replace("r2", "Average") + "Average,19.5",
+        "name,x\na,1\nb,2\nc,3",
+        "name,x\nmin,1\nmean,2\nmax,7",
+    ],
+)
+def test_an_ordinary_last_row_stays(file, text):
+    assert len(file(text).read()["x"]) == text.count("\n")
+
+
+@pytest.fixture(scope="module")
+def many_lines():
+    return ["i;x;kind", *(f"{i};{i},5;{'ab'[i % 2] * 3}x" for i in range(60_000))]
+
+
+def test_batches_agree_and_can_be_read_again(file, many_lines):
+    table = file("\n".join(many_lines).replace(";bbbx", ";BBBX", 1000))
+    for _ in range(2):
+        batches = list(table.batches(["x", "kind"], size=7000))
+        assert max(len(batch["x"]) for batch in batches) == 7000
+        assert np.array_equal(np.concatenate([b["x"] for b in batches]), np.arange(60_000) + 0.5)
+        assert {label for b in batches for label in b["kind"].labels} == {"aaax", "bbbx"}
+
+
+def test_places_count_the_rows_that_were_skipped(file, many_lines):
+    lines = ["Title", *many_lines]
+    for at in range(50_000, 10, -997):
+        lines[at:at] = ["", "  ", "# note"]
+    table, number = file("\n".join(lines)), lines.index("55000;55000,5;aaax") + 1
+    assert len(table.read(["x"])["x"]) == 60_000
+    assert table.place(55_000).endswith(f"table.csv: row {number}")
+    assert f"row {number}, column 'x': bad" in str(table.located(CellError(55_000, "x", "bad")))
+    lines[number - 1] = "55000;55.5;aaax"
+    with pytest.raises(ValueError, match=f"row {number}, column 'x': '55.5'"):
+        file("\n".join(lines)).read(["x"])
+
+
+def test_a_folder_is_one_table(tmp_path):
+    (tmp_path / "part-2.csv").write_text("x;kind\nNA;\n")
+    (tmp_path / "part-10.csv.gz").write_bytes(gzip.compress(b"kind,x\na,1.5\n"))
+    pq.write_table(pa.table({"x": [2], "kind": ["b"]}), tmp_path / "part-11.parquet")
+    (tmp_path / "part-12.csv").write_text("x,kind\n")
+    for other in ("README.txt", "_SUCCESS", ".hidden.csv"):
+        (tmp_path / other).write_text("not a table")
+    table = TableFile(tmp_path)
+    assert values(table.read()) == {"x": [None, 1.5, 2], "kind": [None, "a", "b"]}
+    assert table.place(2).endswith("part-11.parquet: row 1")
+    (tmp_path / "part-13.csv").write_text("kind,z\na,1\n")
+    with pytest.raises(ValueError, match=r"part-13\.csv: there is no column 'x'"):
+        next(TableFile(tmp_path).batches(["x"]))
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_shares_cover_the_table_once(tmp_path, file, many_lines, count):
+    (folder := tmp_path / "parts").mkdir()
+    for k, part in enumerate(np.split(np.arange(60_000), [10_000, 35_000])):
+        pq.write_table(pa.table({"i": part}), folder / f"{k}.parquet", row_group_size=9000)
+    for table in (TableFile(folder), file("\n".join(many_lines))):
+        shares = [table.share(index, count).read(["i"])["i"] for index in range(count)]
+        assert np.array_equal(np.sort(np.concatenate(shares)), np.arange(60_000))
+        assert max(map(len, shares)) < 45_000
+
+
+def test_parquet_types(tmp_path):
+    stored = {
+        "small": pa.array([0.5, None], pa.float32()),
+        "flag": [True, None],
+        "region": ["NA", "EU"],
+        "code": pa.array(["007", "7"]).dictionary_encode(),
+        "typed_as_text": ["1.5", "n/a"],
+        "nothing": pa.nulls(2),
+        "day": pa.array([0, 1], pa.date32()),
+    }
+    pq.write_table(pa.table(stored), tmp_path / "t.parquet")
+    table = TableFile(tmp_path / "t.parquet")
+    assert list(values(table.read(list(stored)[:-1])).values()) == [
+        [0.5, None],
+        [1, None],
+        ["NA", "EU"],
+        ["007", "7"],
+        [1.5, None],
+        [None, None],
+    ]
+    with pytest.raises(ValueError, match="column 'day': the column holds date32"):
+        table.read(["day"])
+
+
+def test_workbook(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on the data"])
+    sheet = book.create_sheet("data")
+    rows = [[], ["Title"], ["code", "x"], ["a", 1.234567890123e-12], [], ["007", "#DIV/0!"]]
+    for row in [*rows, ["b", "2.5"], ["b", 1.234], ["Total", 3.734]]:
+        sheet.append(row)
+    book.save(tmp_path / "t.xlsx")
+    table = TableFile(tmp_path / "t.xlsx")
+    with pytest.warns(DataWarning, match="row 9 sums up"):
+        found = values(table.read(["code", "x"]))
+    assert found == {"code": ["a", "007", "b", "b"], "x": [1.234567890123e-12, None, 2.5, 1.234]}
+    assert table.place(1).endswith("row 6")
+    with pytest.raises(ValueError, match="no sheet 'Data', only 'Sheet', 'data'"):
+        TableFile(tmp_path / "t.xlsx", sheet="Data").names()
+
+
+def test_standard_input_can_be_read_twice(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
+    table = TableFile("-")
+    assert values(table.read()) == values(table.read()) == VALUES
+    assert table.place(0) == "standard input: row 2"
+
+
+@pytest.mark.parametrize(
+    "options", [{"separator": "ab"}, {"decimal": ";"}, {"charset": "klingon"}, {"header": -1}]
+)
+def test_bad_options_are_refused(file, options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        file(CLEAN, **options)
