@@ -11,6 +11,7 @@ from switchflow.maps.domain import Domain, Function, show
 _PROBES = 1024
 # Against the sizes of the domain and its image, a smaller slope is lost in rounding.
 _FLAT = 1e-9
+_JACOBIAN_ENTRIES = 2**21
 
 
 class TargetMap:
@@ -70,21 +71,35 @@ class TargetMap:
         """d phi_i / d x_j as (n, d, d), by central differences, one-sided at the boundary."""
         sides = (self.domain.boxes[..., 1] - self.domain.boxes[..., 0]).min(axis=0)
         steps = np.minimum(self.noise ** (1 / 3) * self.domain.widths, sides / 2)
-        jacobian = np.empty((len(x), self.dim, self.dim))
-        for axis, step in enumerate(np.diag(steps)):
-            below, above = (
-                np.where(self.domain.contains(end)[:, None], end, x) for end in (x - step, x + step)
-            )
-            jacobian[:, :, axis] = (self(above) - self(below)) / (above - below)[:, [axis]]
-        return jacobian
+        columns = np.empty((self.dim, len(x), self.dim))
+        for axis, step in enumerate(steps):
+            below, above = self._stepped(x, axis, -step), self._stepped(x, axis, step)
+            width = (above[:, axis] - below[:, axis])[:, None]
+            np.divide(self(above) - self(below), width, out=columns[axis])
+        return columns.transpose(1, 2, 0)
+
+    def _stepped(self, x: Floats, axis: int, step: float) -> Floats:
+        """The points moved along an axis, except those that would leave the domain."""
+        moved, column, domain = x.copy(), x[:, axis] + step, self.domain
+        moved[:, axis] = column
+        inside = (column >= domain.low[axis]) & (column <= domain.high[axis])
+        if len(domain.boxes) > 1:
+            inside = domain.contains(moved)
+        moved[~inside, axis] = x[~inside, axis]
+        return moved
 
     def log_det(self, x: Floats) -> Floats:
         """log |det| of the Jacobian at each point. A fold among the points is an error."""
         if hasattr(self.phi, "log_det"):
             return np.asarray(self.phi.log_det(x), dtype=np.float64).reshape(len(x))
-        jacobian = self.jacobian(x)
-        self._refuse_folds(x, jacobian)
-        return np.linalg.slogdet(jacobian).logabsdet
+        log_dets = []
+        for batch in self._batches(x):
+            jacobian = self.jacobian(batch)
+            signs, log_det = np.linalg.slogdet(jacobian)
+            turned = signs == -self.orientation
+            self._refuse_folds(batch[turned], jacobian[turned])
+            log_dets.append(log_det)
+        return np.concatenate(log_dets)
 
     def inverse(
         self, y: Floats, start: Floats | None = None, tolerance: float = 1e-10
@@ -95,7 +110,17 @@ class TargetMap:
         """
         if start is None:
             start = self.probes[self._image_tree.query(y / self.widths)[1]]
-        x, tolerance = start.copy(), max(tolerance, 100 * self.noise)
+        tolerance = max(tolerance, 100 * self.noise)
+        batches = zip(self._batches(y), self._batches(start), strict=True)
+        x, solved = zip(*(self._newton(*batch, tolerance) for batch in batches), strict=True)
+        return np.concatenate(x), np.concatenate(solved)
+
+    def _batches(self, x: Floats) -> list[Floats]:
+        """The points in parts whose Jacobians take little memory."""
+        return np.array_split(x, 1 + len(x) * self.dim**2 // _JACOBIAN_ENTRIES)
+
+    def _newton(self, y: Floats, start: Floats, tolerance: float) -> tuple[Floats, Mask]:
+        x = start.copy()
         residual = (y - self(x)) / self.widths
         reach, active = np.ones(len(x)), np.arange(len(x))
         for _ in range(60):
@@ -178,27 +203,42 @@ class TargetMap:
 
     def _refuse_folds(self, x: Floats, jacobian: Floats) -> None:
         turned = np.linalg.slogdet(jacobian).sign == -self.orientation
-        slopes, components = self._weakest(jacobian[turned])
-        if (slopes > self._slope_noise).any():
-            worst = slopes.argmax()
-            usual = self.probes[np.argmax(self.orientation * np.linalg.det(self._probe_jacobian))]
-            raise ValueError(
-                f"phi folds: component {components[worst]} turns back at "
-                f"x = {show(x[turned][worst])}, where the Jacobian's determinant has the opposite "
-                f"sign to that at x = {show(usual)}"
-            )
+        slopes = self._weakest(jacobian[turned])[0]
+        if not (slopes > self._slope_noise).any():
+            return
+        bad = np.flatnonzero(turned)[slopes.argmax()]
+        good = np.flatnonzero(np.linalg.slogdet(self._probe_jacobian).sign == self.orientation)
+        distances = np.linalg.norm((self.probes[good] - x[bad]) / self.domain.widths, axis=1)
+        near = good[distances.argmin()]
+        rows = self._scaled(np.array([jacobian[bad], self._probe_jacobian[near]]))
+        rows /= np.linalg.norm(rows, axis=2, keepdims=True)
+        raise ValueError(
+            f"phi folds: component {(rows[0] * rows[1]).sum(axis=1).argmin()} turns back at "
+            f"x = {show(x[bad])}, where the Jacobian's determinant has the opposite sign to that "
+            f"at x = {show(self.probes[near])}"
+        )
 
     def _refuse_flats(self) -> None:
-        margin = 1e-3 * self.domain.widths
-        inner = self.domain.contains(self.probes - margin)
-        inner &= self.domain.contains(self.probes + margin)
-        slopes, components = self._weakest(self._probe_jacobian[inner])
-        if (slopes < _FLAT).any():
-            worst = slopes.argmin()
-            raise ValueError(
-                f"phi is flat: component {components[worst]} has no slope of its own at "
-                f"x = {show(self.probes[inner][worst])}, so phi has no smooth inverse there"
-            )
+        """Close in on the least slope, which between the probes may be zero or fold."""
+        x, jacobian, margin = self.probes, self._probe_jacobian, 1e-3 * self.domain.widths
+        around = np.random.default_rng(0).uniform(-1, 1, (32, self.dim)) * self.domain.widths
+        around[0] = 0
+        for radius in np.geomspace(0.03, 1e-6, 10):
+            inner = self.domain.contains(x - margin) & self.domain.contains(x + margin)
+            if not inner.any():
+                return
+            slopes, components = self._weakest(jacobian[inner])
+            least = x[inner][slopes.argmin()]
+            if slopes.min() < _FLAT:
+                raise ValueError(
+                    f"phi is flat: component {components[slopes.argmin()]} has no slope of its own "
+                    f"at x = {show(least)}, so phi has no smooth inverse there"
+                )
+            if slopes.min() > 0.01:
+                return
+            x = self.domain.nearest(least + radius * around)
+            jacobian = self.jacobian(x)
+            self._refuse_folds(x, jacobian)
 
     def _refuse_overlaps(self) -> None:
         """Solve for each image from the farthest probe that lands near it."""

@@ -13,6 +13,7 @@ from switchflow.arrays import Floats, Integers
 from switchflow.constructions.geometric.assignment import assign
 from switchflow.constructions.geometric.cubes import (
     TOWER,
+    centres_of,
     into_tower,
     stack,
     staircase,
@@ -74,7 +75,7 @@ class Bricklayer:
         return len(self._smallest)
 
     def __call__(self, budget: int) -> Control:
-        allowed = budget
+        allowed = float(budget)
         while (shape := self._shape(allowed)).max() > 1:
             control = self._control(shape)
             if len(control) <= budget:
@@ -144,12 +145,12 @@ def _matched(
     image: Image, cubes: Integers, parts: Integers, bricks: Bricks, graded: bool
 ) -> Integers:
     """The cube for each brick."""
-    images = image.forward(image.source.point(cubes + 0.5))
+    images = image.forward(image.source.point(centres_of(cubes)))
     centres, origins = bricks.centres, image.source.coordinates(bricks.origins)
     chosen = np.empty(len(cubes), np.int64)
     for part in np.unique(parts):
         ours, theirs = np.flatnonzero(bricks.parts == part), np.flatnonzero(parts == part)
-        guides = origins[ours], cubes[theirs] + 0.5
+        guides = origins[ours], centres_of(cubes[theirs])
         # The domain is the better guide, being convex, unless its grid is far from even.
         options = [theirs[assign(centres[ours], images[theirs], guides)]]
         if graded:

@@ -17,13 +17,16 @@ TOWER = 1
 def swap_cubes(first: ArrayLike, second: ArrayLike, cells: int, gap: float = 0.25) -> Control:
     """Exchange two cores of a grid with `cells` cubes a side, and fix all others: Lemma 2.8.
 
-    It takes 8d + 8 divergence-free pieces for cubes that share a face, and at most 12d + 12 for
+    It takes 8d + 8 divergence-free pieces for cubes that share a face, and at most 8d + 26 for
     any other pair.
 
     Args:
         first, second: The indices of the two cubes, each (d,) with d >= 2.
     """
-    pair, cells = _checked_cubes([first, second], gap), whole_number(cells, "cells", least=1)
+    pair, cells = (
+        _checked_cubes(np.array([first, second]), gap),
+        whole_number(cells, "cells", least=1),
+    )
     if pair.max() >= cells:
         raise ValueError(f"indices must be below cells = {cells}, not {pair.tolist()}")
     offset = abs(pair[1] - pair[0])
@@ -70,6 +73,10 @@ def into_tower(
     return stack(sources, strides, 0, gate).then(staircase(ranks, lifts, 0, gate)), sideways
 
 
+def centres_of(cubes: Integers) -> Floats:
+    return np.add(cubes, 0.5, dtype=np.float64)
+
+
 def strides_from(axis: int, shape: Integers) -> Integers:
     """The strides that number the cubes of a grid with `axis` running fastest."""
     others = np.cumprod(np.append(shape[axis], np.delete(shape, axis)))[:-1]
@@ -80,7 +87,7 @@ def stack(cubes: Integers, strides: Integers, axis: int, gate: tuple[float, floa
     """Add to x[axis] the cube's index on each other axis, times that axis's stride."""
     dim = cubes.shape[1]
     stairs = []
-    for other in np.delete(np.arange(dim), axis):
+    for other in np.delete(np.arange(dim), axis).tolist():
         levels = np.unique(cubes[:, other])
         shifts = np.outer(levels * strides[other], np.eye(dim)[axis])
         stairs.append(staircase(levels, shifts, other, gate))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from switchflow.arrays import Floats, Integers
-from switchflow.constructions.geometric.cubes import TOWER, strides_from
+from switchflow.arrays import Floats, Integers, Mask
+from switchflow.constructions.geometric.cubes import TOWER, centres_of, strides_from
 from switchflow.constructions.geometric.spacing import Grid
 from switchflow.maps.domain import Domain
 from switchflow.maps.target import TargetMap
@@ -46,7 +46,7 @@ class Bricks(NamedTuple):
 
     @property
     def centres(self) -> Floats:
-        centres = self.rows + 0.5
+        centres = centres_of(self.rows)
         centres[:, TOWER] = self.ends.mean(axis=1)
         return centres
 
@@ -75,7 +75,7 @@ class Image:
     def bricks(self, cubes: Integers, rng: np.random.Generator) -> tuple[Bricks, Integers]:
         """As many bricks as cubes, in each connected part; and the part of each cube."""
         cells = self._cells(cubes, rng)
-        centres, domain = self.source.point(cubes + 0.5), self.target.domain
+        centres, domain = self.source.point(centres_of(cubes)), self.target.domain
         cube_parts, parts = _parts(domain, centres), _parts(domain, cells.origins)
         if len(np.unique(parts)) < len(np.unique(cube_parts)):
             cube_parts[:], parts[:] = 0, 0
@@ -86,8 +86,8 @@ class Image:
         return bricks._replace(origins=self._pull(bricks.centres, bricks.origins)[0]), cube_parts
 
     def _cells(self, cubes: Integers, rng: np.random.Generator) -> _Cells:
-        sent = np.repeat(cubes, _SENT, axis=0)
-        sent = self.source.point(sent + rng.random(sent.shape))
+        corners = np.repeat(cubes, _SENT, axis=0)
+        sent = self.source.point(rng.random(corners.shape) + corners)
         landed = self._key(self.grid.cell(self.frame.local(self.target(sent))))
         seeds, first, hits = np.unique(landed, return_index=True, return_counts=True)
         keys, origins, masses = self._flood(seeds, sent[first])
@@ -108,7 +108,7 @@ class Image:
         """The cells given, and all that touch a cell whose centre is in the image."""
         seen, found = keys, []
         while len(keys):
-            origins, masses = self._weigh(self._index(keys) + 0.5, starts)
+            origins, masses = self._weigh(centres_of(self._index(keys)), starts)
             found.append((keys, origins, masses))
             around = self._neighbours(keys[masses > 0])
             keys, first = np.unique(around, return_index=True)
@@ -139,7 +139,7 @@ class Image:
             masses[solved] = np.exp(np.minimum(cell - cube - self.target.log_det(x[solved]), 50))
         return x, masses
 
-    def _pull(self, coordinates: Floats, starts: Floats) -> tuple[Floats, np.ndarray]:
+    def _pull(self, coordinates: Floats, starts: Floats) -> tuple[Floats, Mask]:
         y = self.frame.point(self.grid.point(coordinates))
         return self.target.inverse(y, starts, tolerance=1e-3 / self.grid.shape.max())
 

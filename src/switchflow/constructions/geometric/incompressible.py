@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from switchflow.arrays import whole_number
 from switchflow.constructions.geometric.assignment import assign
-from switchflow.constructions.geometric.cubes import move_cubes
+from switchflow.constructions.geometric.cubes import centres_of, move_cubes
 from switchflow.constructions.problem import require_room
 from switchflow.flow import Control
 from switchflow.maps.domain import Domain, Function
@@ -37,8 +37,8 @@ def incompressible_flow(m: Function, box: ArrayLike, cells: int, gap: float = 2*
         raise ValueError(f"m does not preserve volume: it takes {count} cubes into {len(hit)}")
     targets = hit[np.argsort(-hits, kind="stable")[:count]]
     sources = np.indices((cells,) * domain.dim).reshape(domain.dim, -1).T
-    centres = (target(domain.low + (sources + 0.5) * side) - domain.low) / side
-    targets = targets[assign(centres, targets + 0.5)]
+    centres = (target(domain.low + centres_of(sources) * side) - domain.low) / side
+    targets = targets[assign(centres, centres_of(targets))]
     corner = np.minimum(targets.min(axis=0), 0)
     unit = move_cubes(sources - corner, targets - corner, gap)
     origin = domain.low + corner * side

@@ -101,7 +101,7 @@ class Interpolant:
     def jacobian(self, x: ArrayLike) -> Floats:
         """The constant derivative on the simplex of each point, (n, d, d)."""
         index = self._located(x, self.mesh)[1]
-        return np.linalg.solve(self.mesh.edges[index], self.image.edges[index]).mT
+        return np.linalg.solve(self.mesh.edges[index], self.image.edges[index]).mT.astype(float)
 
     def _located(self, x: ArrayLike, simplices: Simplices) -> tuple[Floats, Integers]:
         x = as_points(x, self.dim)

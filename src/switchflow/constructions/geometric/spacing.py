@@ -56,7 +56,9 @@ class Spacing:
         counts = np.maximum(np.diff(np.round(cells * levels)), 1).astype(np.int64)
         edges = [self.breaks]
         for k, count in enumerate(counts):
-            inner = np.interp(np.linspace(*levels[k : k + 2], count + 1)[1:-1], shares, _NODES)
+            inner = np.interp(
+                np.linspace(levels[k], levels[k + 1], count + 1)[1:-1], shares, _NODES
+            )
             edges.append(self.breaks[k] + (inner - self._places[k]) * self.length)
         return np.unique(np.concatenate(edges))
 

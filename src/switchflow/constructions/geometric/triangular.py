@@ -7,7 +7,7 @@ of its motion that is a sum of functions of single ones.
 
 import numpy as np
 
-from switchflow.arrays import Floats, Integers
+from switchflow.arrays import Floats, Integers, Mask
 from switchflow.constructions.geometric.spacing import Spacing
 from switchflow.constructions.geometric.telescope import most_telescope_pieces, telescope
 from switchflow.constructions.problem import Problem
@@ -19,6 +19,7 @@ _GATE, _FACE_GATE = 2.0**-14, 2.0**-24
 # Against a coordinate's mean slope. Flatter stretches would cost the next ones their precision.
 _LEAST_SLOPE = 1e-7
 _MOST_SEGMENTS = 2**14
+_LARGEST_RETRY = 2**20
 
 
 class NotIncreasing(ValueError):
@@ -57,6 +58,18 @@ class Telescoper:
         return 1 / int((self._errors > 0).sum(axis=1).max(initial=1))
 
     def __call__(self, budget: int) -> Control:
+        """Plan for more than the budget while much is left: straight stretches cost nothing."""
+        planned, control = budget, self._control(budget)
+        for _ in range(3):
+            if not 0 < len(control) < 0.85 * budget or planned >= _LARGEST_RETRY:
+                break
+            planned = min(int(0.98 * planned * budget / len(control)), _LARGEST_RETRY)
+            if not len(control) < len(finer := self._control(planned)) <= budget:
+                break
+            control = finer
+        return control
+
+    def _control(self, budget: int) -> Control:
         spare = (budget - self.least) / max(self._shears, 1)
         # A shear's error is of second order, so the root of the budget keeps it below the rest.
         shapes = self._shapes(budget - (3 + int(min(np.sqrt(spare), spare / 4))) * self._shears)
@@ -68,7 +81,7 @@ class Telescoper:
         ]
         return concatenate([Control.identity(self.dim), *controls])
 
-    def _costs(self, shapes: Floats) -> Floats:
+    def _costs(self, shapes: Floats | Integers) -> Floats:
         """The pieces of each stage, for shapes (..., stages, d)."""
         cells = shapes + self._extra
         return most_telescope_pieces(cells[..., 1:].prod(axis=-1), cells[..., 0] + 1)
@@ -199,7 +212,7 @@ class _Stage:
         return np.fmax.accumulate(values - floor, axis=-1) + floor + 0 * values
 
 
-def _gates(edges: Floats, faces: Floats, known: np.ndarray) -> Floats:
+def _gates(edges: Floats, faces: Floats, known: Mask) -> Floats:
     """Thin intervals just off the inner edges, and on the outer side of a face of the domain."""
     inner, widths = edges[1:-1], np.diff(edges)
     widths = np.minimum(widths[:-1], widths[1:]) * np.where(

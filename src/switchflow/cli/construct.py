@@ -1,0 +1,94 @@
+"""`switchflow construct`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from switchflow.cli.functions import user_functions
+from switchflow.cli.messages import note, say
+from switchflow.cli.options import AsJson, check_output, parse_domain
+
+
+def _function(text: str) -> Any:
+    return typer.Option(metavar="FILE.py:NAME", help=text)
+
+
+def construct(
+    phi: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE.py:NAME", help="The map, from (n, d) points to (n, d) points."
+        ),
+    ],
+    *,
+    domain: Annotated[
+        list[str],
+        typer.Option(metavar="LOW:HIGH,...", help="A box. Repeat it for a union of boxes."),
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="The file for the control."),
+    ] = None,
+    method: Annotated[
+        str, typer.Option(metavar="NAME", help="auto, geometric, maurey or ridge.")
+    ] = "auto",
+    pieces: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="COUNT", help="The most pieces to use.  [default: 10000 without --tol]"
+        ),
+    ] = None,
+    tol: Annotated[
+        float | None, typer.Option(help="Use the fewest pieces that bring both errors below this.")
+    ] = None,
+    density: Annotated[
+        str | None, _function("The density of the points, up to a factor.  [default: uniform]")
+    ] = None,
+    p: Annotated[float, typer.Option("--p", help="The exponent of the L^p error.")] = 2,
+    seed: Annotated[int, typer.Option(min=0, help="Fixes the control and its measurement.")] = 0,
+    path: Annotated[
+        str | None, _function("For maurey: maps path(t, x) from the identity to the map.")
+    ] = None,
+    velocity: Annotated[
+        str | None, _function("For maurey: a field velocity(t, y) whose flow is the map.")
+    ] = None,
+    low_discrepancy: Annotated[
+        bool, typer.Option("--low-discrepancy", help="For maurey: draw neurons evenly.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Build a control whose flow is close to a map, and measure how close.
+
+    The Python files that you name are run. The TV error is on the scale from 0 to 2.
+
+    \b
+    Examples:
+      switchflow construct maps.py:swirl --domain 0:1,0:1 --tol 0.02 -o control.npz
+      switchflow construct maps.py:refl --domain 0:1,0:1 --method geometric --pieces 20000
+      switchflow construct maps.py:comp --domain 0:1,0:0.5 --domain 0:0.5,0:1 --tol 0.05
+      switchflow construct maps.py:tri --domain 0:1,0:1 --density maps.py:ripple --p 1
+    """
+    from switchflow.constructions import choice
+
+    boxes = parse_domain(domain)
+    with user_functions() as functions:
+        target, law = functions.load(phi), functions.optional(density)
+        maps, field = functions.optional(path), functions.optional(velocity)
+        check_output(output, *functions.modules)
+        built = choice.construct(
+            target, boxes, method, pieces, tol, law, p, seed,
+            path=maps, velocity=field, low_discrepancy=low_discrepancy,
+        )  # fmt: skip
+    if output is None:
+        note("the control was not saved: name a file after -o to keep it")
+    else:
+        built.control.save(output)
+        say(f"Wrote {output}")
+    size = len(built.control)
+    if as_json:
+        print(json.dumps({"method": built.method, "pieces": size, **asdict(built.error)}, indent=2))
+    else:
+        print(f"{size:,} pieces, by method {built.method}\n{built.error}")
