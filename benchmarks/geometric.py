@@ -176,7 +176,8 @@ construction. `tri`, `funnel` and `skew` are triangular and get telescoping. The
 
 Each slope is the least-squares fit of log error against log pieces, over the budgets
 {", ".join(f"{budget:,}" for budget in BUDGETS)}, with seed 0. `funnel` beats -1/d because its
-sections differ by affine maps, which cost a few pieces each.
+sections differ by affine maps, which cost a few pieces each. It leaves most of the larger budgets
+unspent.
 
 {table("geometric-rates", CASES, rates)}
 

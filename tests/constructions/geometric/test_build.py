@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import switchflow as sf
 from examples.maps import bend, bent_swirl, chain, comp, refl, ripple, tri
 from switchflow.constructions.problem import ToleranceNotReached
+from switchflow.kernels.pieces import flow
 from switchflow.maps.domain import Domain
 from tests.independent import independent_errors
 from tests.reference import reference_flow
@@ -111,6 +112,28 @@ def test_a_context_in_a_gate_is_still_close():
     middles = np.unique(gates).reshape(-1, 2).mean(axis=1)
     x = np.stack(np.meshgrid(middles, np.linspace(0, 1, 50)), axis=-1).reshape(-1, 2)
     assert abs(control(x) - tri(x)).max() < 0.015
+
+
+@pytest.mark.parametrize(("phi", "stages", "tv"), [(comp, 40, 0.015), (tri, 2000, 0.002)])
+def test_long_controls_are_fused_and_agree_with_their_pieces(phi, stages, tv):
+    built, x = construct(phi, UNIT * 2, pieces=200_000), Domain(UNIT * 2).points(512)
+    assert len(built.control.fused.stages.b) < stages
+    assert built.error.tv < tv
+    assert_allclose(built.control(x), flow(built.control.program, x, False)[0], atol=1e-6)
+
+
+def test_sections_that_differ_by_affine_maps_are_cheap():
+    def phi(x):
+        return np.column_stack([x[:, 0], np.exp(x[:, 0]) * np.tanh(x[:, 1]) + x[:, 0] ** 2])
+
+    assert len(construct(phi, UNIT * 2, tol=0.004).control) < 3000
+
+
+def test_a_triangular_map_that_exchanges_two_boxes_gets_bricks():
+    def phi(x):
+        return x + np.outer(5.0 * (x[:, 1] < 1.5) + np.sin(x[:, 1]) / 10, [0, 1])
+
+    assert construct(phi, [UNIT * 2, [(0, 1), (2, 3)]], pieces=3000).error.bound < 0.03
 
 
 def test_affine_maps_are_exact():

@@ -12,7 +12,7 @@ from switchflow.arrays import Floats
 from switchflow.flow import Control, blocks, concatenate
 
 # Kinks this small are rounding, where a profile is straight.
-_NO_KINK = 1e-11
+_NO_KINK = 1e-10
 
 
 def most_telescope_pieces(cells: Floats, knots: Floats) -> Floats:

@@ -19,7 +19,6 @@ _GATE, _FACE_GATE = 2.0**-14, 2.0**-24
 # Against a coordinate's mean slope. Flatter stretches would cost the next ones their precision.
 _LEAST_SLOPE = 1e-7
 _MOST_SEGMENTS = 2**14
-_LARGEST_RETRY = 2**20
 
 
 class NotIncreasing(ValueError):
@@ -60,10 +59,12 @@ class Telescoper:
     def __call__(self, budget: int) -> Control:
         """Plan for more than the budget while much is left: straight stretches cost nothing."""
         planned, control = budget, self._control(budget)
+        # Planning takes time and memory for every knot of every cell, kept or not.
+        largest = int(np.clip(8 * budget, 2**20, 2**23))
         for _ in range(3):
-            if not 0 < len(control) < 0.85 * budget or planned >= _LARGEST_RETRY:
+            if not 0 < len(control) < 0.85 * budget or planned >= largest:
                 break
-            planned = min(int(0.98 * planned * budget / len(control)), _LARGEST_RETRY)
+            planned = min(int(0.98 * planned * budget / len(control)), largest)
             if not len(control) < len(finer := self._control(planned)) <= budget:
                 break
             control = finer
@@ -72,9 +73,10 @@ class Telescoper:
     def _control(self, budget: int) -> Control:
         spare = (budget - self.least) / max(self._shears, 1)
         # A shear's error is of second order, so the root of the budget keeps it below the rest.
-        shapes = self._shapes(budget - (3 + int(min(np.sqrt(spare), spare / 4))) * self._shears)
-        left = budget - int(self._costs(shapes).sum())
-        segments = min(left // max(self._shears, 1) - 2, _MOST_SEGMENTS)
+        segments = 1 + int(min(np.sqrt(spare), spare / 4))
+        shapes = self._shapes(budget - (segments + 2) * self._shears)
+        if (left := budget - int(self._costs(shapes).sum())) > budget / 2:
+            segments = min(left // max(self._shears, 1) - 2, _MOST_SEGMENTS)
         controls = [
             stage.control(shape[: len(stage.axes)], segments)
             for stage, shape in zip(self._stages, shapes, strict=True)
