@@ -98,12 +98,21 @@ class ConditionalControl:
         return ConditionalControl(self.pieces.then(other.pieces), np.hstack(parts), layers)
 
     def pruned(self) -> "ConditionalControl":
-        """The same flow without the pieces that never move a point."""
+        """The same flow without the pieces that never move a point, or the units that none reads."""
         arrays = self.pieces.to_arrays()
         opens = arrays["a"].any(axis=1) | self.coupling.any(axis=0) | (arrays["b"] > 0)
         kept = arrays["w"].any(axis=1) & opens
         pieces = Control(**{name: array[kept] for name, array in arrays.items()})
-        return ConditionalControl(pieces, self.coupling[:, kept], self.layers)
+        # A feature matters if a piece reads it, or a unit that matters does.
+        read = self.coupling[:, kept].any(axis=1)
+        read[: self.context_dim] = True
+        layers: list[Layer] = []
+        for weight, bias in reversed(self.layers):
+            units = read[len(weight) : len(weight) + len(bias)]
+            read[: len(weight)] |= weight[:, units].any(axis=1)
+            layers.insert(0, Layer(weight[:, units], bias[units]))
+        layers = [Layer(weight[read[: len(weight)]], bias) for weight, bias in layers if len(bias)]
+        return ConditionalControl(pieces, self.coupling[np.ix_(read, kept)], tuple(layers))
 
     @cached_property
     def reversed(self) -> "ConditionalControl":

@@ -8,7 +8,7 @@ import numpy as np
 from switchflow.arrays import Floats, Integers
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
-from switchflow.kernels.conditional import Dense, flow_groups
+from switchflow.kernels.conditional import compile_dense, flow_groups
 
 # Up to this many nodes, running the layers costs less than looking up.
 _FEW_NODES = 256
@@ -65,7 +65,7 @@ class GriddedControl(ConditionalControl):
             used, columns = np.unique(nodes[rows], return_inverse=True)
             features = np.zeros((len(columns), len(used)))
             np.put_along_axis(features, columns, weights[rows], axis=1)
-            biases = Dense(np.arange(len(used)), self._table[used], np.zeros(len(self.pieces)))
+            biases = compile_dense(self._table[used], np.zeros(len(self.pieces)))
             flow_groups(
                 self.pieces.program, biases, features, edges[first:], points, moved, log_det
             )

@@ -35,7 +35,7 @@ def write_model(path: PathLike, header: Header, arrays: Mapping[str, np.ndarray]
     # Each member also has a header of 128 bytes. A file that would not open is not written.
     _check_size(path, sum(member.nbytes + 128 for member in members.values()))
     with atomic_write(path) as stream:
-        np.savez(stream, **members)
+        np.savez_compressed(stream, **members)
 
 
 def read_model(path: PathLike) -> tuple[Header, dict[str, np.ndarray]]:

@@ -21,28 +21,42 @@ from switchflow.kernels.pieces import (
 
 
 class Dense(NamedTuple):
-    """The affine map v -> v[reads] @ weight + bias."""
+    """The affine map v -> v @ weight + bias, with the weight's rows cut down to their bands.
 
-    reads: Integers
-    weight: Floats
+    A row (j, first, start, stop) of `bands` says that input j feeds the outputs from `first` on,
+    with the weights `values[start:stop]`.
+    """
+
+    bands: Integers
+    values: Floats
     bias: Floats
 
 
 def compile_dense(weight: Floats, bias: Floats) -> Dense:
-    """Lay an affine map out for the kernels, without the inputs that it ignores."""
+    """Lay an affine map out for the kernels, without the zeros at the ends of its rows."""
     reads = np.flatnonzero(weight.any(axis=1))
-    return Dense(reads, np.ascontiguousarray(weight[reads]), np.array(bias))
+    if len(reads) == 0:
+        return Dense(np.empty((0, 4), dtype=np.int64), np.empty(0), np.array(bias))
+    used = weight[reads] != 0
+    first, last = used.argmax(axis=1), len(bias) - used[:, ::-1].argmax(axis=1)
+    stops, outputs = np.cumsum(last - first), np.arange(len(bias))
+    values = weight[reads][(first[:, None] <= outputs) & (outputs < last[:, None])]
+    bands = np.column_stack([reads, first, stops - (last - first), stops])
+    return Dense(bands, values, np.array(bias))
 
 
 @kernel
 def _apply(dense: Dense, inputs: Floats, out: Floats) -> None:
+    bands, values = dense.bands, dense.values
     for k in range(len(out)):
         out[k] = dense.bias[k]
-    for j in range(len(dense.reads)):
-        value = inputs[dense.reads[j]]
+    for row in range(len(bands)):
+        value = inputs[bands[row, 0]]
         if value != 0.0:
-            for k in range(len(out)):
-                out[k] += dense.weight[j, k] * value
+            # Unsigned indices need no wrap-around test, which would stop the loop vectorising.
+            first, start = np.uint64(bands[row, 1]), np.uint64(bands[row, 2])
+            for i in range(np.uint64(bands[row, 3]) - start):
+                out[first + np.uint64(i)] += values[start + np.uint64(i)] * value
 
 
 @kernel

@@ -1,7 +1,8 @@
-"""The flow of a batch with one bias per piece and point, and its gradient.
+"""The flow of a batch whose biases differ from point to point, and its gradient.
 
-Arrays hold one coordinate, or one piece, in each row, and a multiple of `BATCH_STEP` points along
-the row. They are all float32 or all float64. Pieces last for unit time.
+Arrays hold one coordinate in each row, and a multiple of `BATCH_STEP` points along the row. They
+are all float32 or all float64. Pieces last for unit time. Piece k's bias is b[k] plus a row of
+`offsets`; where there are fewer rows than pieces, consecutive pieces share one.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ from switchflow.kernels.jit import kernel
 from switchflow.kernels.lanes import (
     BYTES,
     add,
-    aligned_zeros,
+    aligned_empty,
     fma,
     inverse_root,
     load,
@@ -49,26 +50,30 @@ def piece_terms(w: Array, a: Array) -> tuple[Array, Array, Array]:
 
 
 @kernel
-def forward(a: Array, u: Array, s: Array, z: Array, x: Array, log_det: Array) -> None:
-    """Move `x` in place and fill `log_det`. `z` comes with the biases and leaves with a.x + bias."""
-    (dim, count), lanes = x.shape, BYTES // x.itemsize
-    tile = aligned_zeros(dim * lanes, x.dtype)
+def forward(
+    a: Array, b: Array, u: Array, s: Array, offsets: Array, x: Array, log_det: Array
+) -> Array:
+    """Move `x` in place and fill `log_det`. Returns every z = a.x + bias, tile by tile."""
+    (dim, count), lanes, sharing = x.shape, BYTES // x.itemsize, len(s) // len(offsets)
+    tile, z = aligned_empty(dim * lanes, x.dtype), aligned_empty(len(s) * count, x.dtype)
     for first in range(0, count, lanes):
         for j in range(dim):
             store(tile, j * lanes, load(x, j * count + first))
         volume = splat(x.dtype.type(0))
-        for k in range(len(s)):
-            level = load(z, k * count + first)
-            for j in range(dim):
-                level = fma(a[k, j], load(tile, j * lanes), level)
-            store(z, k * count + first, level)
-            volume = add(volume, where_positive(level, s[k]))
-            level = relu(level)
-            for j in range(dim):
-                store(tile, j * lanes, fma(u[k, j], level, load(tile, j * lanes)))
+        for row in range(len(offsets)):
+            for k in range(row * sharing, (row + 1) * sharing):
+                level = add(load(offsets, row * count + first), b[k])
+                for j in range(dim):
+                    level = fma(a[k, j], load(tile, j * lanes), level)
+                store(z, first * len(s) + k * lanes, level)
+                volume = add(volume, where_positive(level, s[k]))
+                level = relu(level)
+                for j in range(dim):
+                    store(tile, j * lanes, fma(u[k, j], level, load(tile, j * lanes)))
         store(log_det, first, volume)
         for j in range(dim):
             store(x, j * count + first, load(tile, j * lanes))
+    return z
 
 
 @kernel
@@ -81,23 +86,24 @@ def backward(
     x_grad: Array,
     log_det_grad: Array,
     smoothing: float,
-    bias_grad: Array,
-) -> tuple[Array, Array, Array]:
-    """Pull `x_grad` back in place, fill `bias_grad`, and return the gradients of a, u and s.
+    offsets_grad: Array,
+) -> tuple[Array, Array, Array, Array]:
+    """Pull `x_grad` back in place, add to `offsets_grad`, and return the gradients of b, a, u, s.
 
     The log det s 1{z > 0} has no pointwise gradient in z, yet mass does cross the hyperplane as it
     moves. So the indicator gets the derivative e^2 / (2 (z^2 + e^2)^1.5) with e = `smoothing`,
     which estimates the gradient of the expected loss. With e = 0 the gradient is the pointwise one.
     """
-    (dim, count), lanes = moved.shape, BYTES // moved.itemsize
-    a_grad, u_grad, s_grad = np.zeros_like(a), np.zeros_like(u), np.zeros_like(s)
-    point, pull = aligned_zeros(dim * lanes, z.dtype), aligned_zeros(dim * lanes, z.dtype)
+    (dim, count), lanes, sharing = moved.shape, BYTES // moved.itemsize, len(s) // len(offsets_grad)
+    b_grad, s_grad = np.zeros_like(s), np.zeros_like(s)
+    a_grad, u_grad = np.zeros_like(a), np.zeros_like(u)
+    point, pull = aligned_empty(dim * lanes, z.dtype), aligned_empty(dim * lanes, z.dtype)
     for first in range(0, count, lanes):
         for j in range(dim):
             store(point, j * lanes, load(moved, j * count + first))
             store(pull, j * lanes, load(x_grad, j * count + first))
         for k in range(len(s) - 1, -1, -1):
-            active = relu(load(z, k * count + first))
+            active = relu(load(z, first * len(s) + k * lanes))
             level_grad = splat(z.dtype.type(0))
             for j in range(dim):
                 pulled = load(pull, j * lanes)
@@ -106,20 +112,21 @@ def backward(
                 # The point before this piece is recovered, not stored.
                 store(point, j * lanes, fma(-u[k, j], active, load(point, j * lanes)))
             level_grad = where_positive(active, level_grad)
-            weight = load(log_det_grad, first)
-            s_grad[k] += total(where_positive(active, weight))
+            s_grad[k] += total(where_positive(active, load(log_det_grad, first)))
             if smoothing > 0:
-                level = load(z, k * count + first)
+                level = load(z, first * len(s) + k * lanes)
                 root = inverse_root(fma(level, level, smoothing**2))
                 bump = multiply(multiply(root, root), multiply(root, s[k] * smoothing**2 / 2))
-                level_grad = fma(bump, weight, level_grad)
-            store(bias_grad, k * count + first, level_grad)
+                level_grad = fma(bump, load(log_det_grad, first), level_grad)
+            b_grad[k] += total(level_grad)
+            at = k // sharing * count + first
+            store(offsets_grad, at, add(load(offsets_grad, at), level_grad))
             for j in range(dim):
                 a_grad[k, j] += total(multiply(level_grad, load(point, j * lanes)))
                 store(pull, j * lanes, fma(a[k, j], level_grad, load(pull, j * lanes)))
         for j in range(dim):
             store(x_grad, j * count + first, load(pull, j * lanes))
-    return a_grad, u_grad, s_grad
+    return b_grad, a_grad, u_grad, s_grad
 
 
 @kernel

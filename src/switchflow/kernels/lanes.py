@@ -166,8 +166,8 @@ def total(_: Any, value: Any) -> Any:
 
 
 @kernel
-def aligned_zeros(size: int, dtype: Any) -> np.ndarray:
-    """Zeros that start on a cache line: lanes that straddle two lines load at half the speed."""
-    buffer = np.zeros(size + 16, dtype)
+def aligned_empty(size: int, dtype: Any) -> np.ndarray:
+    """Memory that starts on a cache line: lanes that straddle two lines load at half the speed."""
+    buffer = np.empty(size + 16, dtype)
     skip = (64 - np.int64(buffer.ctypes.data) % 64) % 64 // buffer.itemsize
     return buffer[skip : skip + size]

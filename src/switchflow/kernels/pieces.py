@@ -13,7 +13,7 @@ from switchflow.kernels.jit import kernel
 from switchflow.kernels.lanes import (
     WIDTH,
     add,
-    aligned_zeros,
+    aligned_empty,
     fma,
     load,
     relu,
@@ -36,18 +36,26 @@ class SparseRows(NamedTuple):
 
 
 class Program(NamedTuple):
-    """Pieces as increments: z = a.x + b, then x += u z_+ and log det += s 1{z > 0}."""
+    """Pieces as increments: z = a.x + b, then x += u z_+ and log det += s 1{z > 0}.
+
+    In one or two dimensions `planar` also holds each piece as a row (a_0, a_1, u_0, u_1).
+    """
 
     a: SparseRows
     b: Floats
     u: SparseRows
     s: Floats
     dim: int
+    planar: Floats
 
 
 def compile_program(a: Floats, b: Floats, u: Floats, s: Floats) -> Program:
     """Lay pieces out for the kernels, without the zero entries of a and u."""
-    return Program(_sparse_rows(a), np.array(b), _sparse_rows(u), np.array(s), a.shape[1])
+    dim = a.shape[1]
+    planar = np.zeros((len(b) if dim <= 2 else 0, 4))
+    if dim <= 2:
+        planar[:, :dim], planar[:, 2 : 2 + dim] = a, u
+    return Program(_sparse_rows(a), np.array(b), _sparse_rows(u), np.array(s), dim, planar)
 
 
 def _sparse_rows(matrix: Floats) -> SparseRows:
@@ -81,14 +89,19 @@ def flow_rows(program: Program, b: Floats, points: Floats, moved: Floats, log_de
     for start in range(0, len(points), WIDTH):
         stop = start + WIDTH
         read_tile(tile, 0, points[start:stop])
-        flow_tile(program, b, tile, len(log_det) > 0)
+        if len(program.planar):
+            _flow_planar_tile(program, b, tile, len(log_det) > 0)
+        else:
+            flow_tile(program, b, tile, len(log_det) > 0)
         write_tile(tile, 0, moved[start:stop], log_det[start:stop])
 
 
 @kernel
 def new_tile(dim: int) -> Floats:
     """Room for `dim` coordinates, and after them the log det."""
-    return aligned_zeros((dim + 1) * WIDTH, np.float64)
+    tile = aligned_empty((dim + 1) * WIDTH, np.float64)
+    tile[:] = 0.0
+    return tile
 
 
 @kernel
@@ -129,4 +142,27 @@ def flow_tile(program: Program, b: Floats, tile: Floats, with_log_det: bool) -> 
             store(tile, at, fma(u.values[entry], z, load(tile, at)))
         if with_log_det and s[k] != 0.0:
             log_det = add(log_det, where_positive(z, s[k]))
+    store(tile, len(tile) - WIDTH, log_det)
+
+
+@kernel
+def _flow_planar_tile(program: Program, b: Floats, tile: Floats, with_log_det: bool) -> None:
+    """As `flow_tile`, with the points held in registers throughout, which is far faster."""
+    rows, s = program.planar, program.s
+    x, log_det = load(tile, 0), splat(0.0)
+    if program.dim == 1:
+        for k in range(len(b)):
+            z = relu(fma(rows[k, 0], x, b[k]))
+            x = fma(rows[k, 2], z, x)
+            if with_log_det:
+                log_det = add(log_det, where_positive(z, s[k]))
+    else:
+        y = load(tile, WIDTH)
+        for k in range(len(b)):
+            z = relu(fma(rows[k, 1], y, fma(rows[k, 0], x, b[k])))
+            x, y = fma(rows[k, 2], z, x), fma(rows[k, 3], z, y)
+            if with_log_det:
+                log_det = add(log_det, where_positive(z, s[k]))
+        store(tile, WIDTH, y)
+    store(tile, 0, x)
     store(tile, len(tile) - WIDTH, log_det)

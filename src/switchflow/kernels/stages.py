@@ -8,7 +8,7 @@ from switchflow.kernels.jit import kernel
 from switchflow.kernels.lanes import (
     WIDTH,
     add,
-    aligned_zeros,
+    aligned_empty,
     fma,
     load,
     relu,
@@ -41,7 +41,7 @@ def flow_fused(fused: Fused, points: Floats, with_log_det: bool) -> tuple[Floats
 @kernel
 def _flow_rows(fused: Fused, points: Floats, moved: Floats, log_det: Floats) -> None:
     size = (fused.stages.dim + 1) * WIDTH
-    room = aligned_zeros(size * _BLOCK // WIDTH, np.float64)
+    room = aligned_empty(size * _BLOCK // WIDTH, np.float64)
     for first in range(0, len(points), _BLOCK):
         rows = range(first, min(first + _BLOCK, len(points)), WIDTH)
         room[:] = 0.0
@@ -57,7 +57,7 @@ def _flow_rows(fused: Fused, points: Floats, moved: Floats, log_det: Floats) -> 
 def _flow_block(fused: Fused, tiles: Floats, with_log_det: bool) -> None:
     a, b, u, s = fused.stages.a, fused.stages.b, fused.stages.u, fused.stages.s
     size = (fused.stages.dim + 1) * WIDTH
-    z = aligned_zeros(len(tiles) // size * WIDTH, np.float64)
+    z = aligned_empty(len(tiles) // size * WIDTH, np.float64)
     places, found = np.empty(len(z), np.uint64), np.empty(len(z), np.uint64)
     for k in range(len(b)):
         is_table = fused.starts[k] < fused.starts[k + 1]

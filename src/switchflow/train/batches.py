@@ -13,8 +13,10 @@ from switchflow.train.rows import Rows
 from switchflow.train.start import Start
 from switchflow.train.trainer import Batch
 
-HELD_OUT_SHARE = 0.1
-MAX_HELD_OUT = 10_000
+
+def held_out_share(rows: int) -> float:
+    """A tenth of a small table. A large one needs no more than some thousand rows to judge by."""
+    return min(0.1, max(600 / rows, 0.025), 10_000 / rows)
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,14 @@ class Matrices:
 
     def encoded(self, targets: Targets, rng: np.random.Generator) -> Floats:
         """The targets on the flow's side, each repeated value at a random place in its cell."""
-        return targets.encode(self.x, rng.uniform(1e-9, 1, (len(self), len(targets.cells))))[0]
+        return self._encode(targets, rng)[0]
+
+    def log_jacobian(self, targets: Targets, rng: np.random.Generator) -> float:
+        """The mean log Jacobian of the targets' encodings."""
+        return float(np.average(self._encode(targets, rng)[1], weights=self.weights))
+
+    def _encode(self, targets: Targets, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        return targets.encode(self.x, rng.uniform(1e-9, 1, (len(self), len(targets.cells))))
 
     def batch(self, targets: Targets, start: Start, rng: np.random.Generator) -> Batch:
         residuals = start.residuals(self.encoded(targets, rng), self.contexts)
@@ -52,7 +61,7 @@ def held_out(rows: Matrices, targets: Targets, rng: np.random.Generator) -> Mask
     # Not a matrix product, whose rounding may differ between equal rows.
     keys = (rows.encoded(targets, rng) * weights).sum(axis=1)
     distinct, group = np.unique(keys, return_inverse=True)
-    share = min(HELD_OUT_SHARE, MAX_HELD_OUT / len(rows))
+    share = held_out_share(len(rows))
     return rng.permutation(len(distinct))[group] < max(1, round(share * len(distinct)))
 
 

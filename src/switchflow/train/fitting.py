@@ -22,8 +22,8 @@ from switchflow.train.rows import complete, gather
 from switchflow.train.start import Start
 from switchflow.train.trainer import Trainer
 
-_START_ROWS = 100_000
-_SEEN_ROWS = 1_024
+_START_ROWS = 30_000
+_SEEN_ROWS = 2_048
 
 
 def fit(
@@ -67,7 +67,8 @@ def fit(
         raise ValueError(f"fitting needs {MIN_ROWS} complete rows, but has {len(rows)}{cause}")
     if gaps:
         _note(
-            f"{len(everything) - len(rows)} of {len(everything)} rows were left out; {describe_gaps(gaps)}"
+            f"{len(everything) - len(rows)} of {len(everything)} rows were left out; "
+            + describe_gaps(gaps)
         )
     scaled = rows.weights / rows.weights.max()
     rows = replace(rows, weights=scaled / scaled.mean())
@@ -97,15 +98,16 @@ def fit(
                 trainer.accumulate(next(batches))
                 trainer.advance()
                 advance()
-    trainer.keep_best()
+    trained, nll = trainer.finish()
 
-    flow = start.control().then(network.control()).pruned().reversed
+    flow = start.control.then(trained).pruned().reversed
     record = {
         "rows": len(rows),
         "effective_rows": effective,
         "dropped_rows": len(everything) - len(rows),
         "empty_cells": gaps,
         "steps": trainer.step,
+        "held_out_nll": nll - start.log_det - judges.log_jacobian(targets, rng),
         "frames": frame_library(x),
     }
     return Sampler(flow, targets.columns, givens.columns, record=record)

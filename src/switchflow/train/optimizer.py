@@ -16,7 +16,6 @@ from torch import Tensor
 from switchflow.kernels.update import adam_direction, descend
 
 BETAS = (0.9, 0.99)
-MAX_GRADIENT_NORM = 2.0
 MAX_ROTATED_SIDE = 160
 _OBSERVE_EVERY = 2
 _REFRESH_EVERY = 40
@@ -92,10 +91,13 @@ class Optimizer:
         self._matrices = [(_Bases(g.weights.shape), *rest) for g, *rest in parts if g.rotate]
 
     def step(self, rate: float, shrink: float, averaging: float) -> None:
-        """Use the gradient and clear it. A gradient that is not finite is only cleared."""
+        """Use the gradient and clear it. A gradient that is not finite is only cleared.
+
+        Its length is ignored, so that a batch with an outlier counts no more than another.
+        """
         norm = float(self.gradient.dot(self.gradient)) ** 0.5
-        if np.isfinite(norm):
-            self._find_direction(MAX_GRADIENT_NORM / max(norm, MAX_GRADIENT_NORM))
+        if 1e-15 < norm < np.inf:
+            self._find_direction(1 / norm)
             arrays = self.weights.numpy(), self.average.numpy(), self.gradient.numpy()
             descend(*arrays, self._settings, rate, shrink, averaging)
         self.gradient.zero_()
@@ -117,6 +119,11 @@ class Optimizer:
         self.gradient.copy_(self._rotated)
         for bases, gradient, rotated, _ in self._matrices:
             bases.rotate(rotated, gradient, back=True)
+
+    @property
+    def rates(self) -> Tensor:
+        """Each weight's step size, where it may be thresholded, and zero where it may not."""
+        return torch.from_numpy(self._settings[0] * (self._settings[2] > 0))
 
     def state(self) -> dict[str, Any]:
         """Every tensor that stepping changes, by name. Copy into them to restore a state."""

@@ -4,12 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from switchflow.kernels.gradient import BATCH_STEP
+SHARING = 8
+"""Consecutive pieces whose biases the context moves together, like the knots of one spline."""
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """What one fit does. `rows` is the effective number of training rows."""
+    """What one fit does.
+
+    Attributes:
+        rows: The effective number of training rows.
+        pieces: The trained pieces that move the targets.
+        width: The units in each layer of the context's network.
+        depth: Its layers.
+        batch: The rows in a step.
+        steps: The most steps.
+        final_rate: The share of the step size that is left at the end. On a small table the noise
+            of large steps is what keeps the fit from learning its rows by heart.
+    """
 
     rows: float
     pieces: int
@@ -17,20 +29,21 @@ class Recipe:
     depth: int
     batch: int
     steps: int
+    final_rate: float
 
     @classmethod
     def for_table(cls, rows: float, targets: int, effort: float = 1.0) -> "Recipe":
         """The default for that many rows and targets. `effort` scales the number of steps."""
         if not 0 < effort < np.inf:
             raise ValueError(f"effort must be a positive number, not {effort}")
-        growth = max(rows / 10_000, 1.0)
-        batch = 128 if rows < 2_000 else 256 * 2 ** int(np.log10(growth))
-        steps = 3_000 * growth**0.4 * min(rows / 5_000, 1.0) ** 0.4
+        size = rows / 10_000
+        pieces = np.clip(256 * targets, 512, 1024) * np.clip(size**0.3, 0.5, 2)
         return cls(
             rows=rows,
-            pieces=max(512, 64 * targets),
-            width=64,
-            depth=3,
-            batch=max(batch, BATCH_STEP),
-            steps=max(round(steps * effort), 1),
+            pieces=SHARING * max(round(pieces / SHARING), 4 * targets),
+            width=64 if rows < 50_000 else 96,
+            depth=4,
+            batch=128 if rows < 3_000 else 256 * 2 ** min(int(np.log10(max(2 * size, 1))), 3),
+            steps=max(round(effort * 2_500 * max(size, 0.04) ** 0.45), 1),
+            final_rate=min(0.5, (700 / rows) ** 1.5),
         )

@@ -21,9 +21,11 @@ Warps = tuple[Warp, ...]
 
 # Nats per row that a warp must gain over leaving the column as it is.
 _CREDIT = 0.05
+_WALL_CREDIT = 0.4
+_POSITIVE_CREDIT = 0.03
 # A value is an outlier this many times further from the median than 99% of the others.
 _OUTLIER = 10
-WALL_WIDTHS = (0.03, 0.1, 0.3, 1.0, 10.0)
+WALL_WIDTHS = (0.04, 0.12, 0.35, 1.0, 10.0)
 
 
 def core_rows(values: Floats) -> Mask:
@@ -49,20 +51,26 @@ def positive_candidates(values: Floats) -> list[Warps]:
     return [(_log(values, 0.0, 1),), *((Wall(0.0, 1, w),) for w in np.quantile(values, [0.1, 0.5]))]
 
 
-def best_warps(
-    values: Floats, options: list[Warps], basis: Floats | None = None, favoured: range = range(1)
-) -> Warps:
-    """The option with the best Gaussian likelihood, Jacobian included.
+def best_warps(values: Floats, options: list[Warps], basis: Floats | None = None) -> Warps:
+    """The option with the best Gaussian likelihood, Jacobian included. The first is favoured.
 
     With an orthonormal `basis` of regressors, it is the likelihood of what they leave unexplained.
     """
     scores = np.empty(len(options))
     for i, warps in enumerate(options):
         warped, log_slope = warp_with_log_slope(np, warps, values)
-        residual = warped - warped.mean()
+        residual = centred = warped - warped.mean()
         if basis is not None:
-            residual = residual - basis @ (basis.T @ residual)
-        scores[i] = log_slope.mean() - np.log(_spread(residual)) + _CREDIT * (i in favoured)
+            residual = centred - basis @ (basis.T @ centred)
+        scores[i] = log_slope.mean() - np.log(_spread(residual))
+        if i == 0 and warps:
+            # Where regression explains little, a wide wall wins merely by making a flat prior look
+            # Gaussian, and it bends the thin shapes that the flow would go on to find.
+            scores[i] += _WALL_CREDIT * (_spread(residual) / _spread(centred)) ** 2
+        elif i == 0:
+            scores[i] += _CREDIT
+        elif not options[0] and isinstance(warps[0], Log | Wall):
+            scores[i] += _POSITIVE_CREDIT
     return options[int(np.nanargmax(scores))]
 
 

@@ -1,0 +1,60 @@
+"""Linear regression that guards itself against overfitting.
+
+Design and values come centred, and scaled by the square roots of weights that add up to 1.
+"""
+
+import numpy as np
+
+from switchflow.arrays import Floats
+
+_MOST_SELECTED = 32
+
+
+def regress(design: Floats, values: Floats, rows: float) -> Floats:
+    """For each column of `values`, the slopes of ridge or of a few regressors, whichever is best."""
+    slopes, errors = ridge(design, values, rows)
+    gram, cross = design.T @ design, design.T @ values
+    for j, column in enumerate(values.T):
+        chosen = _select(gram, cross[:, j], column @ column, rows)
+        sparse = np.linalg.solve(gram[np.ix_(chosen, chosen)], cross[chosen, j])
+        residual = column - design[:, chosen] @ sparse
+        # A regressor that was picked from many uses up more freedom than one that was given.
+        if _expected_error(residual @ residual, 2.0 * len(chosen), rows) < errors[j]:
+            slopes[:, j] = 0.0
+            slopes[chosen, j] = sparse
+    return slopes
+
+
+def ridge(design: Floats, values: Floats, rows: float) -> tuple[Floats, Floats]:
+    """Ridge's slopes and expected errors, with each column's penalty set by cross-validation."""
+    variances, axes = np.linalg.eigh(design.T @ design)
+    kept = variances > 1e-12 * variances.max(initial=0.0)
+    variances, axes = variances[kept], axes[:, kept]
+    scores = axes.T @ (design.T @ values) / variances[:, None]
+    floor = ((values - design @ (axes @ scores)) ** 2).sum(axis=0)
+    shares = variances / (variances + np.r_[0, np.logspace(-6, 3, 28)][:, None])
+    errors = floor + ((1 - shares) ** 2 * variances) @ scores**2
+    expected = _expected_error(errors, 1.4 * shares.sum(axis=1, keepdims=True), rows)
+    return axes @ (shares[expected.argmin(axis=0)].T * scores), expected.min(axis=0)
+
+
+def _expected_error(error: Floats, parameters: Floats | float, rows: float) -> Floats:
+    """Generalised cross-validation: the squared error on new rows, from that on the fitted ones."""
+    return error / np.maximum(1 - (1 + parameters) / rows, 1e-9) ** 2
+
+
+def _select(gram: Floats, cross: Floats, error: float, rows: float) -> list[int]:
+    """Forward selection, for as long as a regressor gains more than the best of noise would."""
+    chosen: list[int] = []
+    variances, cross, basis = np.diag(gram).copy(), cross.copy(), np.empty((0, len(gram)))
+    for _ in range(min(_MOST_SELECTED, len(gram), int(rows / 4))):
+        fresh = variances > 1e-10 * np.diag(gram)
+        gains = np.divide(cross**2, variances, out=np.zeros(len(gram)), where=fresh)
+        best = int(gains.argmax())
+        if gains[best] * rows <= max(error, 0.0) * (4 + 2 * np.log(len(gram))):
+            break
+        direction = (gram[best] - basis[:, best] @ basis) / np.sqrt(variances[best])
+        cross -= direction * cross[best] / np.sqrt(variances[best])
+        variances -= direction**2
+        chosen, basis, error = [*chosen, best], np.vstack([basis, direction]), error - gains[best]
+    return chosen
