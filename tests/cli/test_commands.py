@@ -101,6 +101,15 @@ def test_check_reports_and_sets_the_status_only_when_strict():
     assert (report["passed"], report["rows"]) == (False, 300)
 
 
+def test_a_model_with_no_context():
+    affine_sampler(np.zeros((1, 0)), 1, targets=[Target("size", UNIT)]).save("bare.npz")
+    assert table("sample bare.npz -n 5").shape == (5, 1)
+    scores = table("score bare.npz -", "id,size\na,0\nb,\n")["log_prob"]
+    np.testing.assert_allclose(scores, [stats.norm.logpdf(0), np.nan])
+    assert table("score bare.npz -", "id,size\nb,\n")["log_prob"].isna().all()
+    assert "Failed" in run("check bare.npz rows.csv").stdout
+
+
 def test_info():
     text = run("info model.npz").stdout
     assert re.search(r"region +categories '007', 'EU', 'NA'", text)
@@ -217,6 +226,13 @@ def test_help_has_examples(command):
 
 def test_version():
     assert re.fullmatch(r"switchflow \d+\.\d+.*\n", run("--version").stdout)
+
+
+def test_stopping_early_in_another_charset_does_not_hang_the_exit():
+    Path("big.csv").write_text("é,b\n" + "1.5,2.5\n" * 4_000_000, encoding="cp1252")
+    script = "from switchflow.tables.reading import TableFile as T; "
+    script += "batches = T('big.csv', charset='cp1252').batches(['b']); next(batches)"
+    assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0
 
 
 def test_sample_loads_nothing_heavy_and_ends_quietly_on_a_closed_pipe():

@@ -71,6 +71,7 @@ def test_a_model_that_ignores_the_context_fails_though_its_ranks_are_uniform():
     result = sf.check(blind, *simulate(300))
     assert [flaw.test for flaw in result.flaws] == ["context"]
     assert result.baseline_nll < result.nll - 1
+    assert "A linear regression scores better" in result.verdict
 
 
 @pytest.mark.parametrize(
@@ -155,6 +156,7 @@ def test_rows_beyond_the_bounds_are_counted():
     assert result.impossible_rows == (x < 0).sum()
     assert f"rules out {(x < 0).sum()} of the rows" in result.verdict
     assert np.isfinite(result.nll)
+    assert "the two do not compare" in str(result)
 
 
 def test_rows_drawn_with_the_same_seed_are_not_among_the_draws():

@@ -181,6 +181,12 @@ def test_gaps_in_numbers(file):
     assert column(file, 1.5, *gaps, "-inf", missing=[-999, "<LOD"]) == [1.5, *[None] * 12, -np.inf]
 
 
+def test_a_first_row_of_gaps_or_labels_is_not_units(file):
+    failed = file("a,b\nfailed,failed\n1,2\n3,4\n", missing="failed")
+    assert cells(failed.read()["a"]) == [None, 1, 3]
+    assert column(file, "3+", "1", "2", text="v") == ["3+", "1", "2"]
+
+
 def test_booleans_are_numbers(file):
     assert column(file, "TRUE", "false", "True") == [1, 0, 1]
 
@@ -238,6 +244,9 @@ def test_columns_without_a_header_are_numbered(file, separator):
         ("id,400,410\nx,0.5,2\ny,1.5,3\n", ["410"], ["id", "400", "410"]),
         ("My data\n1,2,3\n4,5,6\n", ["2"], ["c1", "c2", "c3"]),
         ("My data,,\n1,2,3\n4,5,6\n", [], ["c1", "c2", "c3"]),
+        ("rest,1,2\nrun,3,4\n", ["last", "rest"], ["c1", "c2", "c3"]),
+        ("colour,x\n#ff0000,1\n#00ff00,2\n", [], ["colour", "x"]),
+        ("#ff0000,1\n#00ff00,2\n", [], ["c1", "c2"]),
         ("x,NA,NA\ny,2,3\n", [], ["c1", "c2", "c3"]),
         ("kind,sex\nGentoo,male\nAdelie,female\n", [], ["kind", "sex"]),
     ],
@@ -388,6 +397,16 @@ def test_workbook(tmp_path):
     assert table.place(1).endswith("row 6")
     with pytest.raises(ValueError, match="no sheet 'Data', only 'Sheet', 'data'"):
         TableFile(tmp_path / "t.xlsx", sheet="Data").names()
+
+
+def test_text_in_a_workbook_can_be_ambiguous(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["length", "mass"], ["39,1", "3.750"], ["40,2", "4.800"]]:
+        book.active.append(row)
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(ValueError, match=r"'3\.750' may be 3\.75 or 3750"):
+        TableFile(tmp_path / "t.xlsx").read()
+    assert cells(TableFile(tmp_path / "t.xlsx", decimal=",").read()["mass"]) == [3750, 4800]
 
 
 def test_standard_input_can_be_read_twice(monkeypatch):

@@ -13,8 +13,6 @@ from switchflow.cli.tables import Reading, TablePath, reads_tables, split
 if TYPE_CHECKING:
     from switchflow.tables.reading import TableFile
 
-REST = "rest"
-
 
 @reads_tables
 def fit(
@@ -69,8 +67,6 @@ def fit(
     file = reading.open(table)
     targets, givens, weight = _columns(file, split(target), split(given), weights)
     kinds = {name: kind for spec, kind in kinds.items() for name in file.select([spec])}
-    if given is None and len(file.names()) > len(targets) + bool(weight):
-        note("fitting with no context; --given rest would use all the other columns")
 
     import switchflow as sf
     from switchflow.sampler.streams import as_input
@@ -92,6 +88,8 @@ def fit(
     except CellError as error:
         raise file.located(error) from None
     model.save(output)
+    if given is None and len(file.names()) > len(targets) + bool(weight):
+        note("the model has no context; --given rest would use all the other columns")
     context = f" given {listed(givens, 6)}" if givens else ""
     say(f"Wrote {output}: {listed(targets, 6)}{context}, from {model.record['rows']:,} rows")
 
@@ -114,6 +112,8 @@ def _columns(
     file: "TableFile", target: list[str], given: list[str], weights: str | None
 ) -> tuple[list[str], list[str], str | None]:
     """The names of the targets, of the context and of the weights."""
+    from switchflow.tables.names import REST
+
     sides = [target, given, [weights] if weights else []]
     names = file.names([spec for side in sides for spec in side])
     rest = None if file.has(REST) else REST

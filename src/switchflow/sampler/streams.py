@@ -123,6 +123,7 @@ def model_pairs(
             x, y, _ = model.read_pairs(as_input(kept.table), None)
         except CellError as error:
             raise kept.located(error) from None
+        y = np.broadcast_to(y, (len(x), y.shape[1]))
         yield Pairs(block, complete, x, y, tally.count_outside(model, y, kept))
 
 

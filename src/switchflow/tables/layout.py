@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from switchflow.tables.names import Names, name_hints, name_key, positional_name
@@ -11,6 +12,8 @@ from switchflow.tables.spelling import is_empty_number, is_word, readings
 
 HEAD_ROWS = 100
 """Rows that are looked at to find the header."""
+
+_MOST_MARKED = 200
 
 
 class Row(NamedTuple):
@@ -41,20 +44,29 @@ class Layout:
     early_cells: Counter[str] | None = None
     has_header: bool = True
 
+    def count(self, wanted: Collection[str]) -> int:
+        """How many of these names there are columns for."""
+        return sum(name in self.names for name in wanted)
+
 
 def common_width(rows: Sequence[Row]) -> int:
     """The number of cells that most rows have. Titles come first, so later rows settle a tie."""
-    data = [row for row in rows if not row.is_comment] or rows
+    data = [row for row in rows if not row.is_comment]
     return Counter(len(row.cells) for row in reversed(data)).most_common(1)[0][0]
 
 
 def count_hints(row: Row, hints: set[str]) -> int:
     """How many of the names asked for are in this row."""
-    return len(hints.intersection(map(name_key, row.cells))) if hints else 0
+    starts = {hint[0] for hint in hints}
+    # Most cells are numbers, and their first character rules them out.
+    cells = (cell for cell in row.cells if cell[:1] not in "-0123456789" or cell[:1] in starts)
+    return len(hints.intersection(map(name_key, cells))) if hints else 0
 
 
 def find_layout(rows: Sequence[Row], wanted: Collection[str], options: ReadOptions) -> Layout:
     """The layout of a file that starts with these rows, and should have the `wanted` columns."""
+    if not rows:
+        raise ValueError("there are no rows")
     head = _Head(rows)
     if options.header is None:
         hints = set() if options.names else name_hints(wanted, head.width)
@@ -63,7 +75,7 @@ def find_layout(rows: Sequence[Row], wanted: Collection[str], options: ReadOptio
         header = head.row_numbered(options.header)
     below = header.number if header else head.last_title()
     body = [row for row in head.full if row.number > below]
-    if header and body and head.is_units(body[0]):
+    if header and body and head.is_units(body[0], options.missing):
         raise ValueError(
             f"row {body[0].number} holds text such as {head.words(body[0])[0]!r} where the rows "
             f"below hold numbers; if it gives units, leave it out with --skip-rows {body[0].number}"
@@ -83,7 +95,8 @@ def find_layout(rows: Sequence[Row], wanted: Collection[str], options: ReadOptio
 
 def decimal_mark(cells: Collection[str]) -> str | None:
     """The mark that most of these cells need in order to be numbers; None if none needs one."""
-    marks = Counter(mark for found in map(readings, cells) if len(found) == 1 for mark in found)
+    marked = islice((cell for cell in cells if "." in cell or "," in cell), _MOST_MARKED)
+    marks = Counter(mark for found in map(readings, marked) if len(found) == 1 for mark in found)
     return max(sorted(marks, reverse=True), key=marks.__getitem__, default=None)
 
 
@@ -105,8 +118,10 @@ class _Head:
         """The cells of a row that are text where the columns hold numbers."""
         return [cell for cell in self._in_numeric(row) if is_word(cell)]
 
-    def is_units(self, row: Row) -> bool:
-        return len(self.words(row)) > self._count_numbers(row)
+    def is_units(self, row: Row, missing: Collection[str]) -> bool:
+        """One word alone may be a label; where it is not, its column refuses it."""
+        words = [word for word in self.words(row) if word not in missing]
+        return len(words) > max(self._count_numbers(row), 1)
 
     def row_numbered(self, number: int) -> Row | None:
         found = [row for row in self.rows if row.number == number]

@@ -8,6 +8,8 @@ from fnmatch import fnmatchcase
 from switchflow.tables.spelling import tidy
 from switchflow.tables.table import require_names
 
+LAST, REST = "last", "rest"
+
 _POSITION = re.compile(r"c?(\d+)")
 _RANGE = re.compile(r"(c?\d+)-(c?\d+|last)|(.*):(.*)")
 
@@ -25,7 +27,7 @@ def name_key(name: str) -> str:
 def name_hints(specs: Iterable[str], width: int) -> set[str]:
     """The keys of those `specs` that can only be names, in a table with `width` columns."""
     ends = (end for spec in specs for end in {spec, *spec.split(":")})
-    keys = {name_key(tidy(end)) for end in ends}
+    keys = {name_key(tidy(end)) for end in ends} - {LAST, REST}
     return {key for key in keys if key and not (key.isdecimal() and int(key) <= width)}
 
 
@@ -68,7 +70,7 @@ class Names:
 
     def _one(self, spec: str) -> int:
         if spec not in self:
-            if spec == "last":
+            if spec == LAST:
                 return len(self.names) - 1
             if position := _POSITION.fullmatch(spec):
                 if not 1 <= int(position[1]) <= len(self.names):
@@ -84,4 +86,4 @@ class Names:
 
 
 def _end(ends: re.Match[str]) -> str:
-    return ends[2] or ends[4] or "last"
+    return ends[2] or ends[4] or LAST

@@ -20,7 +20,8 @@ _WORDS = {"true": 1.0, "false": 0.0} | {
     for sign in ("", "+", "-")
     for word in ("inf", "infinity", "\N{INFINITY}")
 }
-_SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
+# The typographic minus, the full-width minus and point, and the curly apostrophe of 1'234.
+_SIGNS = str.maketrans("\u2212\uff0d\uff0e\u2019", "--.'")
 _NUMBER = {
     point: re.compile(
         rf"(?P<sign>[+-]?)(?=\{point}?\d)"

@@ -54,6 +54,7 @@ def check(
     if len(held.x) < LEAST_ROWS:
         raise ValueError(f"checking needs {LEAST_ROWS} complete rows, but has {len(held.x)}")
     ranks = rank_rows(model.distribution, held.x, held.y, rng)
+    gain, gain_error = _gain_over_baseline(model, held)
     return Calibration(
         target_names=model.target_names,
         rows=held.tally.rows - held.tally.dropped,
@@ -63,7 +64,8 @@ def check(
         impossible_rows=held.score.impossible,
         nll=held.score.nll,
         nll_error=held.score.error,
-        baseline_nll=held.score.nll + _gain_over_baseline(model, held),
+        baseline_nll=held.score.nll + gain,
+        baseline_error=gain_error,
         rank_histograms=np.array([_histogram(column) for column in ranks.targets.T]),
         joint_histogram=_histogram(ranks.joint),
         coverage=np.transpose([flaws.central_coverage(ranks.targets, level) for level in LEVELS]),
@@ -92,13 +94,16 @@ def _findings(
     return tuple(findings)
 
 
-def _gain_over_baseline(model: Sampler, held: HeldOut) -> float:
-    """Measured row by row, so that a sample of the rows gives it nearly as well as all would."""
+def _gain_over_baseline(model: Sampler, held: HeldOut) -> tuple[float, float]:
+    """The gain and its standard error. Taken row by row, it needs only a sample of the rows."""
     possible = np.isfinite(held.log_prob)
     if possible.sum() < LEAST_ROWS:
-        return np.nan
+        return np.nan, np.nan
     baseline = linear_gaussian_log_prob(held.x[possible], model.givens, held.y[possible])
-    return float(np.mean(held.log_prob[possible] - baseline))
+    gains = held.log_prob[possible] - baseline
+    # The mass of a point has no units and a density has, so which is larger says nothing.
+    masses = any(not getattr(cells, "grid", None) for cells in model.targets.cells.values())
+    return float(gains.mean()), np.nan if masses else float(gains.std() / np.sqrt(len(gains)))
 
 
 def _histogram(ranks: np.ndarray) -> np.ndarray:

@@ -72,7 +72,7 @@ class HeldOut:
 
 def _empty_cells(model: Sampler, x: Any, given: Any) -> Counter[str]:
     counts = (~np.isfinite(read_rows(x, model.targets.columns, "x")[0])).sum(axis=0).tolist()
-    if model.given_names:
+    if model.givens.used.any():
         gaps = ~np.isfinite(read_rows(given, model.givens.columns, "given")[0]) & model.givens.used
         counts += gaps.sum(axis=0).tolist()
-    return +Counter(dict(zip(model.target_names + model.given_names, counts, strict=True)))
+    return +Counter(dict(zip(model.target_names + model.given_names, counts, strict=False)))

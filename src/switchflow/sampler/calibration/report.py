@@ -14,6 +14,7 @@ BINS = 20
 
 # A flaw of one kind often shows in the tests after it too.
 _ORDER = ("support", "target", "context", "dependence", "joint")
+_SLIGHT_LOSS = 0.05
 _WIDTH = 96
 _BARS = "▁▂▃▄▅▆▇█"
 
@@ -32,6 +33,8 @@ class Calibration:
         nll: The mean negative log-likelihood, in nats per row. Lower is better.
         nll_error: Its standard error.
         baseline_nll: The same for a linear regression with normal errors, cross-validated.
+        baseline_error: The standard error of the difference between the two. NaN where a target
+            has point masses, whose scores do not compare with a density.
         rank_histograms: Counts of each target's ranks, (d, 20); flat if the model is right.
         joint_histogram: The same for the rank of the joint density, densest first, (20,).
         levels: The nominal levels of `coverage`.
@@ -51,6 +54,7 @@ class Calibration:
     nll: float
     nll_error: float
     baseline_nll: float
+    baseline_error: float
     rank_histograms: Integers
     joint_histogram: Integers
     coverage: Floats
@@ -114,10 +118,16 @@ class Calibration:
         shown = self.flaws or self._evident
         points = [
             f"{f.words[0].upper() if f.test != 'dependence' else f.words[0]}{f.words[1:]} "
-            f"(off by {100 * f.size:.1f} points, {_p_text(f.p_value)})."
+            f"(off by about {100 * f.size:.1f} points, {_p_text(f.p_value)})."
             for f in shown[:8]
         ]
         more = [f"There are {len(shown) - 8} more."] if len(shown) > 8 else []
+        if (loss := self.nll - self.baseline_nll) > np.maximum(
+            2 * self.baseline_error, _SLIGHT_LOSS
+        ):
+            more.append(
+                f"A linear regression scores better than this model, by {loss:.2f} nats per row."
+            )
         return [opening, *points, *more]
 
     def _scores(self) -> list[str]:
@@ -128,11 +138,13 @@ class Calibration:
             f"{self.impossible_rows:,} impossible under the model and not in the NLL"
         ] * bool(self.impossible_rows)
         gain = self.baseline_nll - self.nll
+        compared = f"this one is {abs(gain):.3f} {'better' if gain >= 0 else 'worse'}"
+        if np.isnan(self.baseline_error):
+            compared = "the two do not compare"
         return [
             f"Rows      {', '.join(counts)}",
             f"NLL       {self.nll:.3f} nats per row, standard error {self.nll_error:.3f}",
-            f"Baseline  {self.baseline_nll:.3f} for a linear-Gaussian model; this one is "
-            f"{abs(gain):.3f} {'better' if gain >= 0 else 'worse'}",
+            f"Baseline  {self.baseline_nll:.3f} for a linear-Gaussian model; {compared}",
         ]
 
     def _table(self) -> list[str]:

@@ -5,6 +5,8 @@ import io
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +14,17 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from switchflow.tables.arrow import from_numpy, matches, to_numpy
-from switchflow.tables.formats.source import RawRows, Source
+from switchflow.tables.formats.source import RawRows, Source, TemporaryCopy
 from switchflow.tables.layout import HEAD_ROWS, Layout, Row, common_width, count_hints, find_layout
 from switchflow.tables.names import name_hints
+from switchflow.tables.options import ReadOptions
 from switchflow.tables.spelling import readings, tidy, unguarded
 
 SEPARATORS = "\t;|, "
 """In order of preference, where several split the first rows equally well."""
 
 _HEAD_CHARACTERS = 2**16
+_MOST_LINES = 5_000
 _UNUSED = "\x1f"
 _SPACED_CELL = r'"(?:[^"]|"")*"|\S+'
 # "#N/A" and "#DIV/0!" are cells, and a code fence comes along when a table is pasted.
@@ -36,9 +40,22 @@ class _TextLayout(Layout):
 class Delimited(Source):
     """CSV and its relatives, compressed or not. Rows are counted as a spreadsheet would."""
 
+    def __init__(self, path: Path, label: str, options: ReadOptions) -> None:
+        super().__init__(path, label, options)
+        self._recoded: TemporaryCopy | None = None
+        if options.charset != "utf-8":
+            # Arrow can recode as it reads, but on a thread that hangs the exit if we stop early.
+            with self.blamed(), pa.input_stream(path) as raw:
+                self._recoded = TemporaryCopy(
+                    pa.transcoding_input_stream(raw, options.charset, "utf-8")
+                )
+            self.path = self._recoded.path
+
     def _find_layout(self, wanted: Collection[str]) -> Layout:
         lines = self._first_lines()
-        splits = {s: self._split(lines, s) for s in self.options.separator or SEPARATORS}
+        # A separator that is absent gives one column, and one such is enough to try.
+        present = [s for s in SEPARATORS if s == "|" or any(s in line for line in lines)]
+        splits = {s: self._split(lines, s) for s in self.options.separator or present}
         if not all(splits.values()):
             raise ValueError("the file is empty")
         separator = max(splits, key=lambda s: _merit(splits[s], wanted))
@@ -50,10 +67,9 @@ class Delimited(Source):
         return _TextLayout(**vars(layout), separator=separator, quoted=quoted)
 
     def _first_lines(self) -> list[str]:
-        charset = "utf-8-sig" if self.options.charset == "utf-8" else self.options.charset
         lines, sizes = [], []
-        with io.TextIOWrapper(pa.input_stream(self.path), charset) as text:
-            for line in text:
+        with io.TextIOWrapper(pa.input_stream(self.path), "utf-8-sig") as text:
+            for line in islice(text, _MOST_LINES):
                 lines.append(line)
                 if len(lines) > (self.options.header or 0) and not _is_filler(line):
                     sizes.append(len(line))
@@ -75,6 +91,8 @@ class Delimited(Source):
             cells = [unguarded(tidy(cell)) for cell in cells]
             if any(cells) and number not in self.options.skip_rows:
                 rows.append(Row(number, cells, comment))
+        if all(row.is_comment for row in rows):
+            return [row._replace(is_comment=False) for row in rows]
         return rows
 
     def _read(self, layout: Layout, positions: Sequence[int], share: slice) -> Iterator[RawRows]:
@@ -96,7 +114,6 @@ class Delimited(Source):
         reading = arrow_csv.ReadOptions(
             use_threads=False,
             column_names=names,
-            encoding=self.options.charset,
             block_size=int(np.clip(len(layout.names.names) * 2**13, 2**19, 2**23)),
         )
         parsing = arrow_csv.ParseOptions(
@@ -154,7 +171,7 @@ class Delimited(Source):
                 f"this is not {self.options.charset.upper()} text; pass its encoding, such as "
                 f"--charset cp1252 for Excel's CSV or --charset utf-16 for its Unicode text"
             )
-        if "straddl" in str(error):
+        if "straddl" in str(error) or "field limit" in str(error):
             return "a row does not end: look for a quotation mark that is never closed"
         return str(error)
 

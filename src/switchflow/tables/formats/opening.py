@@ -1,14 +1,11 @@
 """From a path to the files behind it: one file, a folder of them, or a pipe."""
 
 import re
-import shutil
 import sys
-import tempfile
-import weakref
 from pathlib import Path
 from typing import BinaryIO
 
-from switchflow.tables.formats.source import Source
+from switchflow.tables.formats.source import Source, TemporaryCopy
 from switchflow.tables.options import ReadOptions
 
 _TABLE = re.compile(r"\.(parquet|pq|xlsx|xls|ods|(csv|tsv)(\.(gz|bz2|zst))?)$", re.IGNORECASE)
@@ -50,13 +47,10 @@ def _natural_order(file: Path) -> list[str | int]:
 
 
 def _spooled(pipe: BinaryIO, label: str, options: ReadOptions) -> Source:
-    """A pipe can be read only once, so it is copied to a file that lives as long as the source."""
-    folder = tempfile.TemporaryDirectory(prefix="switchflow-")
-    copy = Path(folder.name) / "table"
-    with copy.open("wb") as stream:
-        shutil.copyfileobj(pipe, stream)
-    source = _source(copy, label, options)
-    weakref.finalize(source, folder.cleanup)
+    """A pipe can be read only once, so it is copied."""
+    copy = TemporaryCopy(pipe)
+    source = _source(copy.path, label, options)
+    source.temporary = copy
     return source
 
 

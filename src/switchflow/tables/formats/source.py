@@ -1,10 +1,15 @@
 """What every kind of table file offers."""
 
+import csv
+import shutil
+import tempfile
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +54,17 @@ class RawRows:
         return self[~np.isin(np.arange(len(self)), blank)]
 
 
+class TemporaryCopy:
+    """A stream's bytes in a private file, which is removed with this object."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        folder = tempfile.TemporaryDirectory(prefix="switchflow-")
+        weakref.finalize(self, folder.cleanup)
+        self.path = Path(folder.name) / "table"
+        with self.path.open("wb") as copy:
+            shutil.copyfileobj(stream, copy)
+
+
 class Source(ABC):
     """One file. `label` is what messages call it."""
 
@@ -57,15 +73,16 @@ class Source(ABC):
 
     def __init__(self, path: Path, label: str, options: ReadOptions) -> None:
         self.path, self.label, self.options = path, label, options
+        self.temporary: TemporaryCopy | None = None
         self._layout: Layout | None = None
 
     def layout(self, wanted: Collection[str] = ()) -> Layout:
         """The layout, looked for again only if the one that is known lacks a wanted name."""
         known = self._layout
-        if known is None or not all(name in known.names for name in wanted):
+        if known is None or known.count(wanted) < len(wanted):
             with self.blamed():
                 found = self._find_layout(wanted)
-            if known is None or _count_found(found, wanted) > _count_found(known, wanted):
+            if known is None or found.count(wanted) > known.count(wanted):
                 known = self._layout = found
         return known
 
@@ -95,7 +112,9 @@ class Source(ABC):
         """Put the file's name before any complaint about its contents."""
         try:
             yield
-        except (UnicodeError, pa.ArrowException, ValueError) as error:
+        except (csv.Error, pa.ArrowException, OSError, ValueError) as error:
+            if getattr(error, "errno", None):
+                raise
             raise ValueError(f"{self.label}: {self._explained(error)}{advice}") from error
 
     def _explained(self, error: Exception) -> str:
@@ -108,7 +127,3 @@ class Source(ABC):
     def _read(
         self, layout: Layout, positions: Sequence[int], share: slice
     ) -> Iterator[RawRows]: ...
-
-
-def _count_found(layout: Layout, wanted: Collection[str]) -> int:
-    return sum(name in layout.names for name in wanted)

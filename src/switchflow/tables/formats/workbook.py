@@ -1,8 +1,8 @@
 """Excel and OpenDocument workbooks. A sheet is small enough to be read whole."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import fastexcel
 import numpy as np
@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from switchflow.tables.arrow import from_numpy, from_strings, matches, to_numpy
 from switchflow.tables.formats.source import RawRows, Source
-from switchflow.tables.layout import HEAD_ROWS, Layout, Row, find_layout
+from switchflow.tables.layout import HEAD_ROWS, Layout, Row, count_hints, find_layout
+from switchflow.tables.names import name_hints
 from switchflow.tables.spelling import tidy
 from switchflow.tables.table import listed
 
@@ -24,37 +25,39 @@ class _SheetLayout(Layout):
 
 
 class Workbook(Source):
-    """The sheet that is named, or else the first that has the columns asked for."""
+    """The sheet that is named, or else the first with the most of the columns asked for."""
 
     def _find_layout(self, wanted: Collection[str]) -> Layout:
-        try:
-            book = fastexcel.read_excel(self.path.read_bytes())
-            return self._choose_sheet(book, wanted)
-        except fastexcel.FastExcelError as error:
-            raise ValueError(f"this is not a workbook, or is damaged ({error})") from error
-
-    def _choose_sheet(self, book: fastexcel.ExcelReader, wanted: Collection[str]) -> Layout:
-        sheet = self.options.sheet
-        if sheet is not None and sheet not in book.sheet_names:
-            raise ValueError(f"there is no sheet {sheet!r}, only {listed(book.sheet_names)}")
-        first = None
-        for name in book.sheet_names if sheet is None else [sheet]:
-            rows = self._load(book, name)
-            first = first or rows
-            with suppress(ValueError):
-                layout = self._layout_of(rows, wanted)
-                if wanted and all(column in layout.names for column in wanted):
-                    return layout
-        return self._layout_of(first, wanted)
-
-    def _layout_of(self, rows: RawRows | None, wanted: Collection[str]) -> Layout:
-        if not rows:
+        sheets = [rows for rows in self._sheets if rows]
+        if not sheets:
             raise ValueError("the sheet is empty")
+        best = max(sheets, key=lambda rows: self._count_in(rows, wanted))
+        return self._layout_of(best, wanted)
+
+    def _count_in(self, rows: RawRows, wanted: Collection[str]) -> int:
+        """The wanted names among a sheet's first rows."""
+        hints = name_hints(wanted, len(rows.cells))
+        return max((count_hints(row, hints) for row in self._top(rows)), default=0)
+
+    @cached_property
+    def _sheets(self) -> list[RawRows]:
+        try:
+            book, sheet = fastexcel.read_excel(self.path.read_bytes()), self.options.sheet
+            if sheet is not None and sheet not in book.sheet_names:
+                raise ValueError(f"there is no sheet {sheet!r}, only {listed(book.sheet_names)}")
+            return [self._load(book, name) for name in book.sheet_names if sheet in (None, name)]
+        except fastexcel.FastExcelError as error:
+            raise ValueError("this is not a workbook, or it is damaged or locked") from error
+
+    def _top(self, rows: RawRows) -> list[Row]:
         head = rows[: HEAD_ROWS + (self.options.header or 0)]
-        columns = [[tidy(cell or "") for cell in c.to_pylist()] for c in head.cells.values()]
+        columns = [map(tidy, cells.to_pylist()) for cells in head.cells.values()]
         numbered = zip(head.numbers.tolist(), zip(*columns, strict=True), strict=True)
-        top = [Row(n, list(cells)) for n, cells in numbered if n not in self.options.skip_rows]
-        layout = replace(find_layout(top, wanted, self.options), decimal=".")
+        return [Row(n, list(cells)) for n, cells in numbered if n not in self.options.skip_rows]
+
+    def _layout_of(self, rows: RawRows, wanted: Collection[str]) -> Layout:
+        layout = find_layout(self._top(rows), wanted, self.options)
+        layout = replace(layout, decimal=layout.decimal or ".")
         return _SheetLayout(**vars(layout), rows=rows[rows.numbers >= layout.start])
 
     def _load(self, book: fastexcel.ExcelReader, name: str) -> RawRows:
