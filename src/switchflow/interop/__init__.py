@@ -1,0 +1,1 @@
+"""Adapters to PyTorch, sbi, scikit-learn and ONNX. Each module imports its own library."""

@@ -1,0 +1,1 @@
+"""Pictures of samplers and controls, drawn with Matplotlib."""
