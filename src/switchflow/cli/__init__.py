@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from switchflow.cli import check, fit, info, sample, score
+from switchflow.cli import check, construct, fit, info, sample, score
 from switchflow.cli.messages import reported
 
 
@@ -59,6 +59,7 @@ app.command()(fit.fit)
 app.command()(sample.sample)
 app.command()(score.score)
 app.command()(check.check)
+app.command()(construct.construct)
 app.command()(info.info)
 
 
