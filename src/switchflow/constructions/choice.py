@@ -3,10 +3,10 @@
 from numpy.typing import ArrayLike
 
 from switchflow.constructions import geometric, maurey, ridge
-from switchflow.constructions.maurey.motion import TimeDependent
 from switchflow.constructions.problem import Built, Problem, ToleranceNotReached, check_request
 from switchflow.constructions.stages import NoPath
 from switchflow.maps.domain import Domain, Function
+from switchflow.maps.path import TimeDependent
 
 METHODS = ("auto", "geometric", "maurey", "ridge")
 

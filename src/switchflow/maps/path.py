@@ -1,12 +1,17 @@
 """The straight path from the identity to a map, and its velocity field: Proposition 1.4."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from switchflow.arrays import Floats, Mask, finite
 from switchflow.maps.domain import Domain, Function, show
-from switchflow.maps.points import rows_inside
+from switchflow.maps.points import one_box, rows_inside
+from switchflow.maps.quadrature import tensor_grid
 from switchflow.maps.target import TargetMap
+
+TimeDependent = Callable[[float, Floats], ArrayLike]
 
 
 class StraightPath:
@@ -41,6 +46,25 @@ class StraightPath:
         for stray in points[~solved]:
             raise ValueError(f"no point of the domain is at {show(stray)} at time {t:g}")
         return (self.target(x) - x).reshape(np.shape(y))
+
+
+def action(
+    velocity: TimeDependent, box: ArrayLike, s: float, cells: int = 64, times: int = 8
+) -> float:
+    """The integral over t in [0, 1] of |u(t)|^2 in H^s, which bounds A_s of the field's flow.
+
+    The norm weights the Fourier transform by (1 + |xi|^2)^s. It is taken on `cells` points per
+    axis of `box`, at whose faces the field must have died out.
+    """
+    domain = one_box(box)
+    grid = tensor_grid([np.linspace(a, b, cells, endpoint=False) for a, b in domain.boxes[0]])
+    waves = tensor_grid([2 * np.pi * np.fft.fftfreq(cells, side / cells) for side in domain.widths])
+    weights, total = (1 + (waves**2).sum(axis=1)) ** s, 0.0
+    for t in (np.arange(times) + 0.5) / times:
+        field = finite(velocity(t, grid), "velocity").reshape(*[cells] * domain.dim, domain.dim)
+        series = np.fft.fftn(field, axes=range(domain.dim), norm="forward")
+        total += weights @ (abs(series) ** 2).sum(axis=-1).ravel()
+    return float(total * domain.volume / times)
 
 
 def folds_on_the_way(jacobians: Floats) -> Mask:

@@ -4,10 +4,10 @@ import numpy as np
 
 from switchflow.constructions.maurey import barron, motion, sampling
 from switchflow.constructions.maurey.barron import RESOLUTIONS, Measure, Resolution
-from switchflow.constructions.maurey.motion import TimeDependent
 from switchflow.constructions.problem import Built, Problem
 from switchflow.constructions.stages import search_stages, split, whole
 from switchflow.flow.control import Control, concatenate
+from switchflow.maps.path import TimeDependent
 
 # Above each of these many neurons, over the squared number of stages, the next resolution is used.
 _FINER_FROM = (2**14, 2**20)

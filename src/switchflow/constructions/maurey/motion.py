@@ -4,17 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.integrate import solve_ivp
 
 from switchflow.arrays import Floats, finite
 from switchflow.constructions.problem import Problem
 from switchflow.constructions.stages import NoPath, Stage, transform
 from switchflow.maps.domain import show
-from switchflow.maps.path import folds_on_the_way
+from switchflow.maps.path import TimeDependent, folds_on_the_way
 from switchflow.maps.target import TargetMap
-
-TimeDependent = Callable[[float, Floats], ArrayLike]
 
 _STEP = 1e-4
 # How far a caller's path may end from the map, as a share of the cloud's width.

@@ -14,5 +14,5 @@ def build(problem: Problem, pieces: int | None, tol: float | None) -> Built:
     stages, rng = split(problem, _POINTS), np.random.default_rng(problem.seed)
     ladders = [Ladder(stage, rng) for stage in stages]
     return search_stages(
-        problem, "ridge", stages, lambda knots: spend(ladders, knots), pieces, tol, rate=1
+        problem, "ridge", stages, lambda knots: spend(ladders, knots), pieces, tol, rate=0.9
     )

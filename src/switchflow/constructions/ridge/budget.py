@@ -17,6 +17,8 @@ from switchflow.flow.control import Control, concatenate
 _LOG_PRICES = np.linspace(-60, 12, 37)
 # A stage stops growing after this many rounds in a row that each gained less than `_GAIN`.
 _PATIENCE, _GAIN = 3, 0.03
+# A fit errs most at the domain's faces, where that throws mass out and counts for more in TV.
+_LOSS_WEIGHT = 2.0
 
 
 class Fit(NamedTuple):
@@ -52,7 +54,7 @@ class Ladder:
         for layer in layers:
             wanted, left = layer.demand(np.exp(_LOG_PRICES))
             pieces, error = pieces + wanted.sum(axis=1), error + left
-        self.fits.append(Fit(layers, found[1], np.log(pieces), np.log(error)))
+        self.fits.append(Fit(layers, _LOSS_WEIGHT * found[1], np.log(pieces), np.log(error)))
 
     def best(self, log_price: float) -> Fit:
         return min(self.fits, key=lambda fit: fit.cost(log_price))

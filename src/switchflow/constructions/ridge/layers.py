@@ -16,6 +16,8 @@ MOST_LAYERS = 48
 # Multiply-adds in one Gauss-Newton step, which limits the layers of a stage with many axes.
 _MOST_WORK = 2e10
 _STEPS = 5
+# The weight of int F''^2, as a share of the loss that is left, and at most.
+_SMOOTHING, _MOST_SMOOTHING = 0.03, 1e-5
 _BENDS = np.diff(np.eye(SPLINES), 2, axis=0).T @ np.diff(np.eye(SPLINES), 2, axis=0)
 
 
@@ -74,7 +76,7 @@ def grow(stage: Stage, rng: np.random.Generator) -> Iterator[tuple[Stack, float]
         points = 1024 * len(stage.axes) * (1 + len(stack) // 20)
         seen = Objective(stage, slice(min(half, points)))
         # Curvature costs pieces, but it must not be what keeps a good fit from getting better.
-        smoothing = min(1e-5, 0.03 * seen.loss(stack) / stage.position_weight * 16) + 1e-12
+        smoothing = min(_MOST_SMOOTHING, _SMOOTHING * seen.loss(stack)) + 1e-12
         for _ in range(1 + len(stack) // 8):
             stack = _appended(stack, seen, smoothing, rng)
         stack = _refitted(stack, seen, smoothing)

@@ -3,6 +3,8 @@
 Contexts y are in the user's units. Targets are scaled to the unit cube.
 """
 
+from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -91,13 +93,28 @@ class Chain:
         return np.array([self._seen[context.tobytes()] for context in contexts])
 
     def _in_box(self, points: Floats) -> Floats:
-        domain, given, k = self.density.domain, self.given, points.shape[1]
-        low, high, widths = domain.low[:k], domain.high[:k], domain.widths[:k]
-        unit = np.arange(k) >= given
-        # A density often vanishes on a face of the box where its conditional has a limit.
-        margin = np.where(unit, 0, np.maximum(1e-9 * widths, np.spacing(abs(low) + abs(high))))
-        scaled = points.T * np.where(unit, widths, 1)[:, None] + np.where(unit, low, 0)[:, None]
-        return scaled.clip((low + margin)[:, None], (high - margin)[:, None]).T
+        domain, k = self.density.domain, points.shape[1]
+        unit = np.arange(k)[:, None] >= self.given
+        widths, low = domain.widths[:k, None], domain.low[:k, None]
+        scaled = points.T * np.where(unit, widths, 1) + np.where(unit, low, 0)
+        return scaled.clip(self._limits[:k, :1], self._limits[:k, 1:]).T
+
+    @cached_property
+    def _limits(self) -> Floats:
+        """The box, drawn in from each face of the contexts where the density is zero or undefined.
+
+        The conditional often has a limit there, as that of y (x + y) has at y = 0.
+        """
+        domain = self.density.domain
+        limits, points = domain.boxes[0].copy(), domain.points(1024)
+        margins = np.maximum(1e-9 * domain.widths, np.spacing(abs(limits).sum(axis=1)))
+        for axis, side in np.ndindex(self.given, 2):
+            face = np.where(np.arange(domain.dim) == axis, limits[axis, side], points)
+            with suppress(ValueError):
+                if self.density.unnormalised(face).any():
+                    continue
+            limits[axis, side] += (1 - 2 * side) * margins[axis]
+        return limits
 
     def _resolved(self, earlier: Floats, cells: int) -> Histograms:
         """Move each row's cells towards its mass and its jumps, until the mass stays the same."""

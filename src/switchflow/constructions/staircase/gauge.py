@@ -17,7 +17,8 @@ class Gauge:
     """Measures TV = 2 E (1 - p / q)_+ over quasi-random draws from the flow's own density q."""
 
     def __init__(self, chain: Chain, tol: float) -> None:
-        draws = max(20 / tol, 1024) * (1 if chain.targets == 1 and chain.given else 4)
+        # A grid of several axes has so many contexts that each gets fewer draws.
+        draws = max(20 / tol, 1024) * (1 if chain.targets == 1 and chain.given > 1 else 4)
         self.chain = chain
         self.noise = qmc.Sobol(chain.targets, rng=0).random_base2(int(np.ceil(np.log2(draws))))
 

@@ -26,7 +26,7 @@ from switchflow.maps.quadrature import tensor_grid
 
 # Shares of `tol`. The checks leave room for the contexts between them and for their own sampling
 # error, and the nodes leave room for the checks.
-_AT_NODES, _AT_CHECKS, _AT_PROBES = 0.7, 0.88, 0.95
+_AT_NODES, _AT_CHECKS, _AT_PROBES = 0.68, 0.82, 0.9
 # Cells that still miss when the grid cannot be refined are refused, up to this share of the mass.
 _MOST_REFUSED = 0.05
 # By context axes and targets: the share of an axis below which an interval is not halved.
@@ -74,13 +74,19 @@ class Refinement:
             unmet = self.grid.cells_with(~live | (errors > _AT_PROBES * self.tol))
             surprises = np.zeros(len(errors))
             surprises[self.grid.centre_of(self._probes[probed > _AT_PROBES * self.tol])] = 1
-            if not self._finer_grid(surprises * self.grid.centres(~unmet)):
+            if not self._finer_grid(surprises * self.grid.centres(~unmet) + self._islands(live)):
                 refused = unmet | self.grid.cells_with(surprises > 0)
                 return self._result(flow, live, refused, errors, probed)
 
     def _mixed(self, live: Mask) -> Mask:
         """The cells that hold contexts both with and without a conditional."""
         return self.grid.cells_with(live) & self.grid.cells_with(~live)
+
+    def _islands(self, live: Mask) -> Mask:
+        """Marks the centres of cells where only a probe found a conditional."""
+        found = np.zeros(len(live), dtype=bool)
+        found[self.grid.centre_of(self._probes[self.chain.mass(self._probes) > 0])] = True
+        return found & self.grid.centres(~self.grid.cells_with(live))
 
     def _find_mass(self) -> None:
         while not self.chain.mass(tensor_grid(self.grid.axes)).any():
@@ -176,5 +182,5 @@ class Refinement:
         if given == 0:
             return np.empty((1, 0))
         rounded = tensor_grid([round_numbers(side, (50, 10, 5)[given - 1]) for side in self.box])
-        scattered = qmc.Sobol(given, rng=0).random(128 if self.chain.targets > 1 else 512)
+        scattered = qmc.Sobol(given, rng=0).random(128 if self.chain.targets > 1 else 1024)
         return np.vstack([rounded, qmc.scale(scattered, *self.box.T)])

@@ -29,7 +29,7 @@ def round_to_steps(lines: Histograms, places: Floats, error: float) -> Staircase
     heights /= (heights * widths).sum(axis=1, keepdims=True)
     masses = heights * widths
     shares = masses.cumsum(axis=1) - masses / 2
-    slope = _slopes(heights, shares, find_cuts(heights, shares, places, depth=error))
+    slope = _slopes(heights, shares, find_cuts(heights, shares, lines.middles, places, error))
 
     levels = _levels(heights, masses, error)
     below = np.searchsorted(levels[1:-1], heights)

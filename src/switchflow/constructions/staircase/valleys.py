@@ -8,52 +8,56 @@ from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.signal import find_peaks
 from scipy.spatial.distance import cdist
 
 from switchflow.arrays import Floats
 
 # A valley that moves further than this between neighbouring contexts is taken for another one.
-_REACH = 0.25
+_REACH = 0.35
 
 
-def find_cuts(heights: Floats, shares: Floats, places: Floats, depth: float) -> Floats:
+def find_cuts(
+    heights: Floats, shares: Floats, middles: Floats, places: Floats, depth: float
+) -> Floats:
     """For each context, the increasing levels of its distribution function at which to cut.
 
     Args:
-        heights, shares: Each context's density in each cell, and the mass up to the cell's middle.
+        heights, shares, middles: For each context and cell: the density, the mass up to the cell's
+            middle, and that middle.
         places: The grid of contexts, (*shape, axes), in the unit cube.
         depth: Valleys shallower than this, in the square root of the density, are passed over.
     """
-    shape = places.shape[:-1]
-    places = places.reshape(len(heights), -1)
-    unclaimed = [
-        list(row[find_peaks(-root, prominence=depth)[0]])
-        for root, row in zip(np.sqrt(heights), shares, strict=True)
-    ]
-    tracks = []
-    for node in np.argsort([-len(valleys) for valleys in unclaimed], kind="stable"):
+    shape, places = places.shape[:-1], places.reshape(len(heights), -1)
+    cells = [find_peaks(-root, prominence=depth)[0] for root in np.sqrt(heights)]
+    valleys = [np.column_stack([shares[i, at], middles[i, at]]) for i, at in enumerate(cells)]
+    unclaimed = [set(range(len(at))) for at in cells]
+    cuts = []
+    for node in sorted(range(len(cells)), key=lambda node: -len(cells[node])):
         while unclaimed[node]:
-            tracks.append(_extended(_follow(int(node), unclaimed, shape), places, shape))
-    return np.sort(np.reshape(tracks, (len(tracks), len(heights))).T)
+            cuts.append(_extended(_follow(node, valleys, unclaimed, shape), places, shape))
+    return np.sort(np.reshape(cuts, (len(cuts), len(heights))).T)
 
 
-def _follow(start: int, unclaimed: list[list[float]], shape: tuple[int, ...]) -> dict[int, float]:
-    """Claim one valley at `start`, and its continuation at every node that it reaches."""
+def _follow(
+    start: int, valleys: list[Floats], unclaimed: list[set[int]], shape: tuple[int, ...]
+) -> dict[int, float]:
+    """Claim one valley at `start` and its continuation at each node it reaches: their levels."""
     track, queue = {start: unclaimed[start].pop()}, deque([start])
     while queue:
         node = queue.popleft()
-        level = track[node]
         for other in _neighbours(node, shape):
             if other in track or not unclaimed[other]:
                 continue
-            nearest = min(unclaimed[other], key=lambda valley: abs(valley - level))
-            rival = min((abs(valley - nearest) for valley in unclaimed[node]), default=_REACH)
-            if abs(nearest - level) < min(rival, _REACH):
-                unclaimed[other].remove(nearest)
-                track[other] = nearest
+            # All valleys are matched at once, since two may move further than they are apart.
+            distances = cdist(valleys[node], valleys[other], "sqeuclidean")
+            match = dict(zip(*linear_sum_assignment(distances), strict=True)).get(track[node], -1)
+            if match in unclaimed[other] and distances[track[node], match] < _REACH**2:
+                unclaimed[other].remove(match)
+                track[other] = match
                 queue.append(other)
-    return track
+    return {node: valleys[node][valley, 0] for node, valley in track.items()}
 
 
 def _extended(track: dict[int, float], places: Floats, shape: tuple[int, ...]) -> Floats:

@@ -1,0 +1,63 @@
+"""`switchflow from-density`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from switchflow.cli.functions import user_functions
+from switchflow.cli.messages import say
+from switchflow.cli.options import AsJson, check_output, parse_domain
+
+
+def from_density(
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE.py:NAME", help="The density, up to a factor: (n, d) points to n values."
+        ),
+    ],
+    *,
+    domain: Annotated[str, typer.Option(metavar="LOW:HIGH,...", help="The box.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The model file to write.")
+    ],
+    given: Annotated[
+        int, typer.Option(min=0, metavar="COUNT", help="How many of the first axes are given.")
+    ] = 1,
+    tol: Annotated[
+        float, typer.Option(help="The TV error allowed at any context, on the scale from 0 to 2.")
+    ] = 0.02,
+    as_json: AsJson = False,
+) -> None:
+    """Build a sampler of a density's last axes given its first ones, with no data.
+
+    The Python file that you name is run. The given axes are called y0, y1, ... and the others
+    x0, x1, ...
+
+    \b
+    Examples:
+      switchflow from-density densities.py:banana --domain -3:3,-2:6 -o banana.npz
+      switchflow sample banana.npz --at y0=1.5 -n 1000 -o draws.csv
+      switchflow from-density densities.py:helix --domain 0:3,-2:2,-2:2 --given 2 -o helix.npz
+    """
+    from switchflow.constructions import conditional
+
+    [box] = parse_domain([domain])
+    with user_functions() as functions:
+        density = functions.load(target)
+        check_output(output, *functions.modules)
+        model = conditional.from_density(density, box, given, tol)
+    model.save(output)
+    say(f"Wrote {output}")
+    pieces, tv, count = (
+        len(model.flow.pieces),
+        model.record["tv"],
+        model.record["contexts_measured"],
+    )
+    if as_json:
+        print(json.dumps({"pieces": pieces, "tv": tv, "contexts_measured": count}, indent=2))
+    else:
+        where = f" at the worst of {count:,} contexts" if given else ""
+        print(f"{pieces:,} pieces\nTV error {tv:.3g}{where}")
