@@ -98,7 +98,7 @@ class ConditionalControl:
         return ConditionalControl(self.pieces.then(other.pieces), np.hstack(parts), layers)
 
     def pruned(self) -> "ConditionalControl":
-        """The same flow without the pieces that never move a point, or the units that none reads."""
+        """The same flow without the pieces that never move a point or the units that none reads."""
         arrays = self.pieces.to_arrays()
         opens = arrays["a"].any(axis=1) | self.coupling.any(axis=0) | (arrays["b"] > 0)
         kept = arrays["w"].any(axis=1) & opens

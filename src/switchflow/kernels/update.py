@@ -17,17 +17,19 @@ def adam_direction(
     square: Array,
     scale: float,
     betas: tuple[float, float],
+    damping: float,
     step: int,
 ) -> None:
     """Update Adam's moments with `scale * gradient`, and replace the gradient by the direction."""
     f32 = np.float32
     first, second = f32(1 - betas[0]), f32(1 - betas[1])
-    correction = f32(np.sqrt(1 - betas[1] ** step) / (1 - betas[0] ** step))
+    mean_share, square_share = f32(1 - betas[0] ** step), f32(1 - betas[1] ** step)
+    floor, correction = f32(damping) ** 2 * square_share, np.sqrt(square_share) / mean_share
     for i in range(len(gradient)):
         g = _flushed(gradient[i] * f32(scale))
         mean[i] = _flushed(mean[i] + first * (g - mean[i]))
         square[i] = max(square[i] + second * (g * g - square[i]), f32(1e-18))
-        gradient[i] = correction * mean[i] / np.sqrt(square[i])
+        gradient[i] = correction * mean[i] / np.sqrt(square[i] + floor)
 
 
 @kernel

@@ -16,6 +16,9 @@ from torch import Tensor
 from switchflow.kernels.update import adam_direction, descend
 
 BETAS = (0.9, 0.99)
+# Gradients have unit length. One far below this moves its weight little, where Adam would give
+# even rounding noise a full step, and a narrow context leaves most directions with nothing else.
+DAMPING = 3e-5
 MAX_ROTATED_SIDE = 160
 _OBSERVE_EVERY = 2
 _REFRESH_EVERY = 40
@@ -45,14 +48,16 @@ class _Bases:
             factor = gradient.T if side else gradient
             gram.addmm_(factor, factor.T, beta=BETAS[1] ** _OBSERVE_EVERY, alpha=weight)
 
-    def refresh(self, moment: Tensor) -> None:
-        """Take new bases, and carry the first moment over into them."""
-        self.rotate(moment.clone(), moment, back=True)
+    def refresh(self, mean: Tensor, square: Tensor) -> None:
+        """Take new bases, and carry Adam's moments over into them."""
         for side, gram in self.grams.items():
             scaled = gram.double() / (gram.trace() + 1e-30)
             axes = torch.linalg.eigh(scaled + 1e-9 * torch.eye(len(gram))).eigenvectors
-            self.axes[side] = torch.where(axes.abs() > 1e-9, axes, 0).float()
-        self.rotate(moment.clone(), moment, back=False)
+            axes = torch.where(axes.abs() > 1e-6, axes, 0).float()
+            change = self.axes[side].T @ axes
+            self.axes[side].copy_(axes)
+            for moment, mixing in ((mean, change), (square, change * change + 1e-12)):
+                moment.copy_(moment @ mixing if side else mixing.T @ moment)
 
     def rotate(self, matrix: Tensor, out: Tensor, back: bool) -> None:
         left, right = self.axes.get(0), self.axes.get(1)
@@ -87,7 +92,8 @@ class Optimizer:
             self.tensors, views(self.weights), gradients, strict=True
         ):
             tensor.data, tensor.grad = weights, gradient
-        parts = zip(groups, gradients, views(self._rotated), views(self._mean), strict=True)
+        vectors = self._rotated, self._mean, self._square
+        parts = zip(groups, gradients, *map(views, vectors), strict=True)
         self._matrices = [(_Bases(g.weights.shape), *rest) for g, *rest in parts if g.rotate]
 
     def step(self, rate: float, shrink: float, averaging: float) -> None:
@@ -108,16 +114,16 @@ class Optimizer:
         refresh = self.steps % _REFRESH_EVERY == 0 or self.steps == 8
         self.steps += 1
         self._rotated.copy_(self.gradient)
-        for bases, gradient, rotated, mean in self._matrices:
+        for bases, gradient, rotated, mean, square in self._matrices:
             if observe:
                 bases.observe(gradient, scale**2)
             if refresh:
-                bases.refresh(mean)
+                bases.refresh(mean, square)
             bases.rotate(gradient, rotated, back=False)
         moments = self._mean.numpy(), self._square.numpy()
-        adam_direction(self._rotated.numpy(), *moments, scale, BETAS, self.steps)
+        adam_direction(self._rotated.numpy(), *moments, scale, BETAS, DAMPING, self.steps)
         self.gradient.copy_(self._rotated)
-        for bases, gradient, rotated, _ in self._matrices:
+        for bases, gradient, rotated, *_ in self._matrices:
             bases.rotate(rotated, gradient, back=True)
 
     @property

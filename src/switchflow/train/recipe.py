@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-SHARING = 8
+SHARING = 4
 """Consecutive pieces whose biases the context moves together, like the knots of one spline."""
 
 

@@ -11,7 +11,7 @@ _MOST_SELECTED = 32
 
 
 def regress(design: Floats, values: Floats, rows: float) -> Floats:
-    """For each column of `values`, the slopes of ridge or of a few regressors, whichever is best."""
+    """Each column's slopes: those of ridge or of a few regressors, whichever is best."""
     slopes, errors = ridge(design, values, rows)
     gram, cross = design.T @ design, design.T @ values
     for j, column in enumerate(values.T):

@@ -79,7 +79,7 @@ def _subtract(child: int, coefficients: Floats, knots: Floats) -> Control:
 
 
 def _parents(gram: Floats, dim: int, rows: float) -> tuple[list[list[int]], list[int]]:
-    """Each target's regressors, added greedily by BIC so that no cycle forms; and children first."""
+    """Each target's regressors, added greedily by BIC without a cycle; and children first."""
     chosen: list[list[int]] = [[] for _ in range(dim)]
     size = len(gram) // dim
     gains = np.array([_gains(gram, size, child, [], rows) for child in range(dim)])

@@ -48,7 +48,7 @@ class Tails:
 
     @classmethod
     def choose(cls, z: Floats, weights: Floats, rows: float) -> "Tails":
-        """The best for held-out (d, n) noise. At the latest, tails start where the rows give out."""
+        """The best for held-out (d, n) noise. Tails start where the rows give out, or sooner."""
         count = max(_MOST_VALUES // len(z), 1)
         z, weights = z[:, :count], weights[:count] / weights[:count].mean()
         latest = float(np.clip(NormalDist().inv_cdf(1 - min(3 / rows, 0.4)), 1.8, 4.0))

@@ -1,25 +1,25 @@
 """One training step, and the reviews that adapt the regularisation and keep the best weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from switchflow.arrays import Floats
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.train import tails
 from switchflow.train.network import Network
 from switchflow.train.optimizer import Optimizer
 from switchflow.train.recipe import Recipe
+from switchflow.train.referee import Noise, Referee
 from switchflow.train.tails import Tails
 
 _REVIEWS = 20
 _WARM_UP = 0.05
-# The share of the steps without a better held-out score after which training stops.
-_PATIENCE = 0.5
+_AVERAGING = 0.06
 # The soft threshold, in steps, for each nat by which held-out rows score worse than seen ones.
 _SHRINK_PER_NAT = 0.1
 # Nats per row that setting the smallest weights to zero may cost. Zeros cost no time to evaluate.
@@ -35,22 +35,47 @@ class Batch(NamedTuple):
     weights: Tensor
 
 
-class Trainer:
-    """Trains `network`. `held_out` rows judge it, and `seen` rows show how far it overfits."""
+@dataclass(frozen=True)
+class Plan:
+    """What cross-validation settled: where to stop, the threshold from each review on, the tails.
 
-    def __init__(self, network: Network, recipe: Recipe, held_out: Batch, seen: Batch) -> None:
-        self.network, self.recipe, self.held_out, self.seen = network, recipe, held_out, seen
+    `nll` is the cross-validated score of the encoded targets.
+    """
+
+    steps: int
+    shrinks: Mapping[int, float]
+    tails: Tails
+    nll: float
+
+
+class Trainer:
+    """Trains `network`. `held_out` rows judge it, and `seen` rows show how far it overfits.
+
+    With a `plan` nothing is left to judge, and `held_out` may be the `seen` rows.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        recipe: Recipe,
+        held_out: Batch,
+        seen: Batch,
+        plan: Plan | None = None,
+    ) -> None:
+        self.network, self.recipe, self.plan = network, recipe, plan
+        self.held_out, self.seen = held_out, seen
         self.optimizer = Optimizer(network.groups())
         self.step, self.shrink = 0, 0.0
+        self.referee = Referee(self.noise(held_out), recipe.rows)
         self._start_weights = self.optimizer.weights.clone()
-        self._start_nll = self._calibrated(*self._noise(held_out))[1]
-        self.best_weights, self.best_step = self._start_weights, 0
-        self.best_score = _mean(self._start_nll, held_out)[0]
+        self._best_weights = self.optimizer.weights.clone()
 
     @property
     def finished(self) -> bool:
-        stalled = self.step - self.best_step > _PATIENCE * self.recipe.steps + 20
-        return self.step >= self.recipe.steps or stalled
+        if self.plan:
+            return self.step >= self.plan.steps
+        steps = self.recipe.steps
+        return self.step >= steps or self.referee.has_stalled(self.step, steps)
 
     def accumulate(self, batch: Batch) -> None:
         """Add the gradient of the batch's mean loss to `optimizer.gradient`."""
@@ -64,55 +89,79 @@ class Trainer:
         self.step, steps = self.step + 1, self.recipe.steps
         decayed = 1 - (1 - self.recipe.final_rate) * (self.step - 1) / steps
         rate = min(self.step / max(_WARM_UP * steps, 20), decayed)
-        self.optimizer.step(rate, self.shrink, averaging=1 / (1 + 0.06 * self.step))
-        if self.step == steps or self.step % max(steps // _REVIEWS, 20) == 0:
-            self._review()
+        self.optimizer.step(rate, self.shrink, averaging=1 / (1 + _AVERAGING * self.step))
+        if self.plan:
+            self.shrink = self.plan.shrinks.get(self.step, self.shrink)
+        elif self.step == steps or self.step % max(steps // _REVIEWS, 20) == 0:
+            with self._using(self.optimizer.average):
+                self.review(self.noise(self.held_out), self.noise(self.seen))
+
+    def review(self, held_out: Noise, seen: Noise) -> None:
+        """Adapt to how the averaged weights do, and keep them if they are the best so far."""
+        self.adapt(held_out, seen)
+        if self.referee.review(self.step, held_out):
+            self._best_weights.copy_(self.optimizer.average)
+
+    def adapt(self, held_out: Noise, seen: Noise) -> None:
+        """Shrink harder the worse new rows score than seen ones, beyond what chance explains."""
+        (new, new_error), (old, old_error) = _loss(held_out), _loss(seen)
+        if np.isfinite(gap := new - old - np.hypot(new_error, old_error)):
+            self.shrink = _SHRINK_PER_NAT * float(np.clip(gap, 0, 3))
 
     def finish(self) -> tuple[ConditionalControl, float]:
         """Give the network its best weights; return its map to noise, and the held-out NLL."""
-        self.optimizer.weights.copy_(self.best_weights)
-        gain, error = _mean(
-            self._start_nll - self._calibrated(*self._noise(self.held_out))[1], self.held_out
-        )
-        # The best of many reviews beats an exact start a little by chance.
-        if gain < min(error, 0.05):
+        trained = self.step > 0 if self.plan else self.referee.beats_start
+        best = self.optimizer.average if self.plan else self._best_weights
+        self.optimizer.weights.copy_(best)
+        if not (trained and self._prune()):
             self.optimizer.weights.copy_(self._start_weights)
-        else:
-            self._prune()
-        widening, nll = self._calibrated(*self._noise(self.held_out))
+        noise = self.noise(self.held_out)
+        widening, nll = noise.calibrated(self.recipe.rows)
         control = self.network.control()
-        return control.then(widening.control(control.pieces.dim)), _mean(nll, self.held_out)[0]
+        widening = self.plan.tails if self.plan else widening
+        return control.then(widening.control(control.pieces.dim)), noise.mean(nll)[0]
 
-    def _review(self) -> None:
-        with self._using(self.optimizer.average):
-            noise = self._noise(self.held_out)
-            seen, seen_error = _mean(_loss(*self._noise(self.seen)), self.seen)
-        new, new_error = _mean(_loss(*noise), self.held_out)
-        if not np.isfinite(new + seen):
-            return
-        gap = new - seen - np.hypot(seen_error, new_error)
-        self.shrink = _SHRINK_PER_NAT * float(np.clip(gap, 0, 3))
-        score = _mean(self._calibrated(*noise)[1], self.held_out)[0]
-        if score < self.best_score:
-            self.best_weights = self.optimizer.average.clone()
-            self.best_step, self.best_score = self.step, score
+    def state(self) -> dict[str, np.ndarray]:
+        """A copy of everything that training changes, for a checkpoint."""
+        referee = self.referee
+        progress = [self.step, self.shrink, self.optimizer.steps]
+        progress += [referee.step, referee.score, referee.beats_start]
+        arrays = {name: tensor.numpy().copy() for name, tensor in self._tensors().items()}
+        return arrays | {"progress": np.array(progress, dtype=np.float64)}
 
-    def _prune(self) -> None:
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """Go on from the `state` of a trainer that was made with the same arguments."""
+        for name, tensor in self._tensors().items():
+            tensor.copy_(torch.from_numpy(state[name]).view_as(tensor))
+        step, self.shrink, steps, best, self.referee.score, beats = state["progress"].tolist()
+        self.step, self.optimizer.steps = int(step), int(steps)
+        self.referee.step, self.referee.beats_start = int(best), bool(beats)
+
+    @torch.no_grad()
+    def noise(self, rows: Batch) -> Noise:
+        """What the network, as it stands, makes of some rows."""
+        parts = zip(*(tensor.split(_SCORED_AT_ONCE) for tensor in rows[:2]), strict=True)
+        self.network.eval()
+        z, log_det = zip(*(self.network(*part) for part in parts), strict=True)
+        self.network.train()
+        tensors = torch.cat(z, dim=1), torch.cat(log_det), rows.weights
+        return Noise(*(tensor.double().numpy() for tensor in tensors))
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return self.optimizer.state() | {"best": self._best_weights}
+
+    def _prune(self) -> bool:
+        """Set the smallest weights to zero. Returns whether the network gives finite scores."""
         weights, rates = self.optimizer.weights, self.optimizer.rates
-        allowed = _mean(_loss(*self._noise(self.seen)), self.seen)[0] + _PRUNING_PRICE
+        allowed = _loss(self.noise(self.seen))[0] + _PRUNING_PRICE
         for steps in (2.0, 1.0, 0.5, 0.25, 0.12, 0.06, 0.03):
             pruned = weights * (weights.abs() >= steps * rates)
             with self._using(pruned):
-                score = _mean(_loss(*self._noise(self.seen)), self.seen)[0]
+                score = _loss(self.noise(self.seen))[0]
             if score <= allowed:
                 weights.copy_(pruned)
-                return
-
-    def _calibrated(self, z: Tensor, log_det: Tensor) -> tuple[Tails, Floats]:
-        """The tails that suit the held-out rows' noise, and each row's NLL under them."""
-        noise, weights = z.double().numpy(), self.held_out.weights.double().numpy()
-        widening = Tails.choose(noise, weights, self.recipe.rows)
-        return widening, widening.nll(noise) - log_det.numpy()
+                break
+        return bool(np.isfinite(allowed))
 
     @contextmanager
     def _using(self, weights: Tensor) -> Iterator[None]:
@@ -123,21 +172,8 @@ class Trainer:
         finally:
             self.optimizer.weights.copy_(current)
 
-    @torch.no_grad()
-    def _noise(self, rows: Batch) -> tuple[Tensor, Tensor]:
-        parts = zip(*(tensor.split(_SCORED_AT_ONCE) for tensor in rows[:2]), strict=True)
-        self.network.eval()
-        z, log_det = zip(*(self.network(*part) for part in parts), strict=True)
-        self.network.train()
-        return torch.cat(z, dim=1), torch.cat(log_det)
 
-
-def _loss(z: Tensor, log_det: Tensor) -> Floats:
-    return (tails.loss(z).sum(dim=0) - log_det).double().numpy()
-
-
-def _mean(values: Floats, rows: Batch) -> tuple[float, float]:
-    """The weighted mean of a value for each row, and its standard error."""
-    shares = rows.weights.double().numpy() / float(rows.weights.double().sum())
-    mean = float(shares @ values)
-    return mean, float(np.linalg.norm(shares * (values - mean)))
+def _loss(noise: Noise) -> tuple[float, float]:
+    """The mean training loss and its standard error, or NaN where the network overflowed."""
+    with np.errstate(invalid="ignore"):
+        return noise.mean(tails.loss(torch.from_numpy(noise.z)).sum(dim=0).numpy() - noise.log_det)

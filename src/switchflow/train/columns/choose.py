@@ -74,7 +74,8 @@ def _given(name: str, column: Column, rows: Integers, kind: str) -> Given:
     # Evenly spaced order statistics have the column's shape, and are quicker to try warps on.
     skip = 1 + len(core) // _QUANTILES
     typical = np.r_[core.min(), np.sort(core)[skip // 2 :: skip], core.max()]
-    warps = shapes.best_warps(typical, shapes.candidates(typical, kind, None, None))
+    options = shapes.candidates(typical, kind, None, None)
+    warps = shapes.best_warps(typical, options, shapes.CONTEXT_CREDIT * (kind == "auto"))
     known = values[shapes.core_rows(values)] if not warps else values
     warps = shapes.with_tails(shapes.standardised(warps, core), core, scale=0.25)
     return Number(name, warps, float(known.min()), float(known.max()))
@@ -130,7 +131,12 @@ def _target(
     ):
         positive = shapes.positive_candidates(trimmed)
     # Outliers stay in the comparison of warps, but only once they are many is it theirs to win.
-    warps = shapes.best_warps(trimmed, options + positive, basis)
+    warps = shapes.best_warps(
+        trimmed,
+        options + positive,
+        shapes.TARGET_CREDIT * (kind in ("auto", "continuous", "grid")),
+        basis,
+    )
     if warps in positive:
         low = 0.0
     warps = shapes.standardised(warps, weighted[core])

@@ -19,8 +19,10 @@ from switchflow.sampler.encodings.warps import (
 
 Warps = tuple[Warp, ...]
 
-# Nats per row that a warp must gain over leaving the column as it is.
-_CREDIT = 0.05
+# Nats per row that a warp must gain over leaving the column as it is. A context needs no Gaussian
+# shape, only a workable range, and a warp would bend a straight-line relation.
+TARGET_CREDIT = 0.05
+CONTEXT_CREDIT = 0.25
 _WALL_CREDIT = 0.4
 _POSITIVE_CREDIT = 0.03
 # A value is an outlier this many times further from the median than 99% of the others.
@@ -51,7 +53,9 @@ def positive_candidates(values: Floats) -> list[Warps]:
     return [(_log(values, 0.0, 1),), *((Wall(0.0, 1, w),) for w in np.quantile(values, [0.1, 0.5]))]
 
 
-def best_warps(values: Floats, options: list[Warps], basis: Floats | None = None) -> Warps:
+def best_warps(
+    values: Floats, options: list[Warps], credit: float, basis: Floats | None = None
+) -> Warps:
     """The option with the best Gaussian likelihood, Jacobian included. The first is favoured.
 
     With an orthonormal `basis` of regressors, it is the likelihood of what they leave unexplained.
@@ -68,7 +72,7 @@ def best_warps(values: Floats, options: list[Warps], basis: Floats | None = None
             # Gaussian, and it bends the thin shapes that the flow would go on to find.
             scores[i] += _WALL_CREDIT * (_spread(residual) / _spread(centred)) ** 2
         elif i == 0:
-            scores[i] += _CREDIT
+            scores[i] += credit
         elif not options[0] and isinstance(warps[0], Log | Wall):
             scores[i] += _POSITIVE_CREDIT
     return options[int(np.nanargmax(scores))]

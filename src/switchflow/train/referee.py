@@ -1,0 +1,56 @@
+"""Judging a run on rows that it did not train on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from switchflow.arrays import Floats
+from switchflow.train.tails import Tails
+
+# A gain over the start of this many nats per row is believed, however uncertain.
+_CLEAR_GAIN = 0.05
+# The share of the steps without a better score after which training stops.
+_PATIENCE = 0.5
+
+
+class Noise(NamedTuple):
+    """What the network makes of n rows: (d, n) noise and n log dets, with the rows' weights."""
+
+    z: Floats
+    log_det: Floats
+    weights: Floats
+
+    def mean(self, values: Floats) -> tuple[float, float]:
+        """The weighted mean of a value for each row, and its standard error."""
+        shares = self.weights / self.weights.sum()
+        mean = float(shares @ values)
+        return mean, float(np.linalg.norm(shares * (values - mean)))
+
+    def calibrated(self, rows: float) -> tuple[Tails, Floats]:
+        """The tails that suit these held-out rows, and each row's NLL under them."""
+        tails = Tails.choose(self.z, self.weights, rows)
+        return tails, tails.nll(self.z) - self.log_det
+
+
+class Referee:
+    """Keeps the step with the best held-out NLL, the untrained `start` included."""
+
+    def __init__(self, start: Noise, rows: float) -> None:
+        self.rows, self._start_nll = rows, start.calibrated(rows)[1]
+        self.step, self.score, self.beats_start = 0, start.mean(self._start_nll)[0], False
+
+    def review(self, step: int, noise: Noise) -> bool:
+        """Whether this step is the best so far."""
+        if not np.isfinite(noise.z.sum() + noise.log_det.sum()):
+            return False
+        nll = noise.calibrated(self.rows)[1]
+        if (score := noise.mean(nll)[0]) >= self.score:
+            return False
+        # The best of many reviews beats an exact start a little by chance.
+        gain, error = noise.mean(self._start_nll - nll)
+        self.step, self.score, self.beats_start = step, score, gain > min(error, _CLEAR_GAIN)
+        return True
+
+    def has_stalled(self, step: int, steps: int) -> bool:
+        """Whether a run of that many steps has gone too long without a better score."""
+        return step - self.step > _PATIENCE * steps + 20

@@ -1,0 +1,91 @@
+"""Cross-validation for small tables, where a tenth of the rows is too few to judge by.
+
+Where `rehearse` returns a plan, fit the start and train on all the rows, with
+`Trainer(network, recipe, seen, seen, plan)`, and report `plan.nll` less the log Jacobian.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from switchflow.arrays import Integers
+from switchflow.sampler.encodings.sides import Targets
+from switchflow.train.batches import Matrices, shuffled_batches
+from switchflow.train.network import Network
+from switchflow.train.recipe import Recipe
+from switchflow.train.referee import Noise, Referee
+from switchflow.train.start import Start
+from switchflow.train.trainer import Plan, Trainer
+
+MAX_REHEARSED_ROWS = 1_500
+_FOLDS = 6
+# Folds are run until they have held out this many rows between them.
+_JUDGING_ROWS = 450
+# More copies of a row than this are a common outcome, not one observation repeated.
+_MOST_COPIES = 8
+
+
+class _Fold(Trainer):
+    """A run that leaves the judging to the pool of folds."""
+
+    def review(self, held_out: Noise, seen: Noise) -> None:
+        self.adapt(held_out, seen)
+        self.reviewed: Noise | None = held_out
+
+
+def rehearse(
+    rows: Matrices,
+    targets: Targets,
+    recipe: Recipe,
+    rng: np.random.Generator,
+    advance: Callable[[], object] = lambda: None,
+) -> Plan | None:
+    """Run `recipe` on folds in step, and judge them together. None where the table is large.
+
+    `advance` is called once for each step of the recipe that is run.
+    """
+    if len(rows) > MAX_REHEARSED_ROWS:
+        return None
+    folds = _assign_folds(rows, rng)
+    runs, batches, log_dets = [], [], []
+    for fold in np.unique(folds)[: -(-_JUDGING_ROWS * _FOLDS // len(rows))]:
+        training, judges = rows[folds != fold], rows[folds == fold]
+        start = Start.fit(training.encoded(targets, rng), training.contexts, training.weights)
+        network = Network(rows.x.shape[1], rows.contexts.shape[1], recipe, rng)
+        reviewed = (part.batch(targets, start, rng) for part in (judges, training))
+        runs.append(_Fold(network, recipe, next(reviewed), next(reviewed)))
+        batches.append(shuffled_batches(training, targets, start, recipe.batch, rng))
+        log_dets.append(start.log_det)
+
+    def pooled(noises: list[Noise]) -> Noise:
+        parts = (
+            (z, log_det + shift, w) for (z, log_det, w), shift in zip(noises, log_dets, strict=True)
+        )
+        return Noise(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
+
+    best = untrained = pooled([run.noise(run.held_out) for run in runs])
+    referee, shrinks = Referee(untrained, recipe.rows), {}
+    for step in range(1, recipe.steps + 1):
+        for run, source in zip(runs, batches, strict=True):
+            run.reviewed = None
+            run.accumulate(next(source))
+            run.advance()
+        advance()
+        if noises := [run.reviewed for run in runs if run.reviewed]:
+            shrinks[step] = float(np.mean([run.shrink for run in runs]))
+            if referee.review(step, noise := pooled(noises)):
+                best = noise
+            if referee.has_stalled(step, recipe.steps):
+                break
+    steps, noise = (referee.step, best) if referee.beats_start else (0, untrained)
+    tails, nll = noise.calibrated(recipe.rows)
+    return Plan(steps, shrinks, tails, noise.mean(nll)[0])
+
+
+def _assign_folds(rows: Matrices, rng: np.random.Generator) -> Integers:
+    """Copies of a row go to one fold, or they would reward learning it by heart."""
+    table = np.hstack([rows.x, rows.contexts])
+    _, groups, copies = np.unique(table, axis=0, return_inverse=True, return_counts=True)
+    groups = np.where(copies[groups] > _MOST_COPIES, len(rows) + np.arange(len(rows)), groups)
+    distinct, groups = np.unique(groups, return_inverse=True)
+    return rng.permutation(len(distinct))[groups] % _FOLDS
