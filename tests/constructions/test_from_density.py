@@ -184,3 +184,8 @@ def test_a_table_that_would_be_too_large_is_refused_early():
     narrow = on_columns(lambda y, x: normal(x, y, 0.001))
     with pytest.raises(ValueError, match=r"tol=0.005 is out of reach: it would take"):
         sf.from_density(narrow, [UNIT, UNIT], given=0, tol=0.005)
+
+
+def test_a_file_refuses_the_same_contexts(tmp_path):
+    sf.from_density(on_columns(broken), [UNIT, UNIT]).save(tmp_path / "model.npz")
+    assert sf.load(tmp_path / "model.npz").outside([0.5, 0.7]).tolist() == [False, True]

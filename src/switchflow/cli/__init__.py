@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from switchflow.cli import check, construct, fit, info, sample, score
+from switchflow.cli import check, construct, density, fit, info, sample, score
 from switchflow.cli.messages import reported
 
 
@@ -60,6 +60,7 @@ app.command()(sample.sample)
 app.command()(score.score)
 app.command()(check.check)
 app.command()(construct.construct)
+app.command()(density.from_density)
 app.command()(info.info)
 
 

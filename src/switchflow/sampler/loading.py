@@ -4,6 +4,7 @@ from switchflow.files import PathLike
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
 from switchflow.flow.model_file import read_model
+from switchflow.sampler.boxed import BoxSampler
 from switchflow.sampler.encodings.schema import from_json
 from switchflow.sampler.sampler import Sampler
 
@@ -20,6 +21,7 @@ def load(path: PathLike) -> Sampler | Control:
             return Control(**arrays)
         targets, givens = from_json(header["targets"]), from_json(header["givens"])
         flow = ConditionalControl.from_arrays(arrays)
-        return Sampler(flow, targets, givens, header["base"], header["record"])
+        kind = BoxSampler if "refused" in header["record"] else Sampler
+        return kind(flow, targets, givens, header["base"], header["record"])
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: {error!r}") from error

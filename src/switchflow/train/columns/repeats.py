@@ -21,10 +21,10 @@ def find_cells(x: Floats, low: float | None, high: float | None) -> Cells | Leve
         return Levels(tuple(values.tolist()))
     if grid:
         return cells_on_grid(x, grid, low, high)
-    # Copied rows repeat every value alike, and make no point mass.
-    usual = np.median(counts)
+    # Resampled rows repeat every value a few times, and make no point mass.
+    usual = min(np.median(counts), 3)
     at_end = np.isin(values, values[[0, -1]])
-    least = np.where(at_end, 4 * usual, 4 * usual + max(4, 0.002 * len(x)))
+    least = np.where(at_end, 4 * usual, 4 * usual + max(8, 0.002 * len(x)))
     masses = _point_masses(values, counts, counts >= least, step=0.0)
     return _cells(None, masses, values[0], values[-1]) if masses else None
 
