@@ -1,13 +1,13 @@
 """`switchflow fit`."""
 
-import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from switchflow.cli.fit_files import FitFiles
 from switchflow.cli.messages import note, say
-from switchflow.cli.options import check_output, parse_interval, parse_pairs
+from switchflow.cli.options import parse_interval, parse_pairs
 from switchflow.cli.tables import Reading, TablePath, reads_tables, split
 
 if TYPE_CHECKING:
@@ -44,6 +44,18 @@ def fit(
     ] = None,
     effort: Annotated[float, typer.Option(help="Scales the training time.")] = 1.0,
     seed: Annotated[int, typer.Option(min=0, help="Fixes the fit.")] = 0,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the checkpoint, if there is one.")
+    ] = False,
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Where a long fit keeps its state.  [default: OUTPUT.checkpoint]"
+        ),
+    ] = None,
+    checkpoint_every: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="The time between checkpoints.")
+    ] = 60.0,
     reading: Reading,
 ) -> None:
     """Fit the density of some columns of a table, given others.
@@ -56,8 +68,10 @@ def fit(
       switchflow fit penguins.csv --target body_mass_g,bill_length_mm --given species -o model.npz
       switchflow fit data.txt --target last --given rest -o model.npz
       switchflow fit runs/ --target 'theta_*' --given rest --bounds 'theta_*=0:1' -o model.npz
+      torchrun --nproc-per-node 8 -m switchflow fit runs/ -t 'theta_*' -g rest -o model.npz --resume
     """
-    _check_model_output(output, table)
+    files = FitFiles(output, checkpoint)
+    files.check(table, resume)
     if not 0 < effort < float("inf"):
         raise ValueError(f"--effort must be a positive number, not {effort}")
     limits = parse_pairs(bounds, "--bounds", "mass=0:")
@@ -69,43 +83,31 @@ def fit(
     kinds = {name: kind for spec, kind in kinds.items() for name in file.select([spec])}
 
     import switchflow as sf
-    from switchflow.sampler.streams import as_input
-    from switchflow.tables.table import CellError, listed
+    from switchflow.tables.table import listed
 
-    file = file.with_text([name for name, kind in kinds.items() if kind == "category"])
     ends = {name: pair for spec, pair in intervals.items() for name in file.select([spec])}
-    try:
+    with files.kept_if_stopped():
         model = sf.fit(
-            as_input(file.read([*targets, *givens, *([weight] if weight else [])])),
-            givens or None,
+            file,
+            givens,
             target=targets,
             bounds=ends,
             weights=weight,
             encodings=kinds,
             effort=effort,
             seed=seed,
+            checkpoint=files.checkpoint,
+            checkpoint_every=checkpoint_every,
+            resume=resume,
+            distributed=True,
         )
-    except CellError as error:
-        raise file.located(error) from None
-    model.save(output)
+    if not files.writes:
+        return
+    files.finish(model)
     if given is None and len(file.names()) > len(targets) + bool(weight):
         note("the model has no context; --given rest would use all the other columns")
     context = f" given {listed(givens, 6)}" if givens else ""
     say(f"Wrote {output}: {listed(targets, 6)}{context}, from {model.record['rows']:,} rows")
-
-
-def _check_model_output(output: Path, table: Path) -> None:
-    check_output(output, table)
-    if str(output) == "-":
-        raise ValueError("a model is not written to standard output: name a file after -o")
-    if output.is_file() and output.stat().st_size and not _is_archive(output):
-        raise ValueError(
-            f"{output} exists and is not a model file: remove it, or choose another name"
-        )
-
-
-def _is_archive(path: Path) -> bool:
-    return path.suffix == ".npz" or (path.suffix != ".xlsx" and zipfile.is_zipfile(path))
 
 
 def _columns(

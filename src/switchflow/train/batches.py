@@ -1,17 +1,21 @@
 """Training rows as the network takes them: split, encoded, shuffled and batched."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from switchflow.arrays import Floats, Mask
+from switchflow.arrays import Floats, Integers, Mask
+from switchflow.sampler.encodings.columns import Number
 from switchflow.sampler.encodings.sides import Givens, Targets
 from switchflow.sampler.inputs import table_matrix
+from switchflow.train.hashing import Hashes, hash_rows
 from switchflow.train.rows import Rows
 from switchflow.train.start import Start
 from switchflow.train.trainer import Batch
+
+_ENCODED_CELLS = 2**21
 
 
 def held_out_share(rows: int) -> float:
@@ -21,22 +25,42 @@ def held_out_share(rows: int) -> float:
 
 @dataclass(frozen=True)
 class Matrices:
-    """Raw targets, encoded contexts and weights. Targets are encoded late, with fresh jitter."""
+    """Raw targets, encoded contexts and weights. Targets are encoded late, with fresh jitter.
+
+    In `y` a category is still one column of codes, which `expansion` turns into indicators.
+    """
 
     x: Floats
-    contexts: Floats
+    y: Floats
     weights: Floats
+    expansion: Givens | None = None
 
     @classmethod
     def of(cls, rows: Rows, targets: Targets, givens: Givens) -> "Matrices":
+        x = table_matrix(rows.x, targets.columns)
         y = table_matrix(rows.y, givens.columns) if rows.y else np.empty((len(rows), 0))
-        return cls(table_matrix(rows.x, targets.columns), givens.encode(y), rows.weights)
+        if not givens.categories:
+            return cls(x, givens.encode(y), rows.weights)
+        numbers = {j: c for j, c in enumerate(givens.columns) if isinstance(c, Number)}
+        y[:, list(numbers)] = Givens(list(numbers.values())).encode(y[:, list(numbers)])
+        plain = [replace(c, warps=()) if isinstance(c, Number) else c for c in givens.columns]
+        return cls(x, y, rows.weights, Givens(plain))
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Matrices":
-        return Matrices(self.x[rows], self.contexts[rows], self.weights[rows])
+        return Matrices(self.x[rows], self.y[rows], self.weights[rows], self.expansion)
+
+    @property
+    def width(self) -> int:
+        """The columns of `contexts`."""
+        return self.expansion.width if self.expansion else self.y.shape[1]
+
+    @property
+    def contexts(self) -> Floats:
+        """The flow's inputs. With categories they are large, and made anew at each call."""
+        return self.expansion.encode(self.y) if self.expansion else self.y
 
     def encoded(self, targets: Targets, rng: np.random.Generator) -> Floats:
         """The targets on the flow's side, each repeated value at a random place in its cell."""
@@ -50,18 +74,22 @@ class Matrices:
         return targets.encode(self.x, rng.uniform(1e-9, 1, (len(self), len(targets.cells))))
 
     def batch(self, targets: Targets, start: Start, rng: np.random.Generator) -> Batch:
-        residuals = start.residuals(self.encoded(targets, rng), self.contexts)
-        arrays = residuals, self.contexts, self.weights
+        contexts = self.contexts
+        arrays = start.residuals(self.encoded(targets, rng), contexts), contexts, self.weights
         return Batch(*(torch.from_numpy(array.astype(np.float32)) for array in arrays))
 
 
-def held_out(rows: Matrices, targets: Targets, rng: np.random.Generator) -> Mask:
+def copy_keys(x: Floats, targets: Targets, places: Integers) -> Hashes:
+    """A key that the copies of a row share. Values in cells, such as counts, repeat by nature."""
+    exact = x.T.copy()
+    for j, cells in targets.cells.items():
+        exact[j, np.less(*cells.edges(exact[j]))] = np.nan
+    return np.where(np.isnan(exact).all(axis=0), places.astype(np.uint64), hash_rows(exact))
+
+
+def held_out(keys: Hashes, share: float, rng: np.random.Generator) -> Mask:
     """Which rows judge the fit. Copies of a row stay on one side, or they would reward spikes."""
-    weights = rng.standard_normal(rows.x.shape[1])
-    # Not a matrix product, whose rounding may differ between equal rows.
-    keys = (rows.encoded(targets, rng) * weights).sum(axis=1)
     distinct, group = np.unique(keys, return_inverse=True)
-    share = held_out_share(len(rows))
     return rng.permutation(len(distinct))[group] < max(1, round(share * len(distinct)))
 
 
@@ -70,10 +98,23 @@ def shuffled_batches(
 ) -> Iterator[Batch]:
     """Batches of `size` rows without end, each pass over the rows in a new order."""
     # A small table is gone through several times in one go.
-    passes, chunk = 1 + 16 * size // len(rows), 64 * size
+    passes = 1 + 16 * size // len(rows)
     while True:
         order = np.concatenate([rng.permutation(len(rows)) for _ in range(passes)])
-        order = order[: len(order) - len(order) % size]
-        for first in range(0, len(order), chunk):
-            tensors = rows[order[first : first + chunk]].batch(targets, start, rng)
-            yield from map(Batch._make, zip(*(t.split(size) for t in tensors), strict=True))
+        yield from ordered_batches(rows, order, targets, start, size, rng)
+
+
+def ordered_batches(
+    rows: Matrices,
+    order: Integers,
+    targets: Targets,
+    start: Start,
+    size: int,
+    rng: np.random.Generator,
+) -> Iterator[Batch]:
+    """The whole batches that the rows in `order` make, encoded some batches at a time."""
+    order = order[: len(order) - len(order) % size]
+    chunk = size * int(np.clip(_ENCODED_CELLS // (size * (rows.width + 1)), 1, 64))
+    for first in range(0, len(order), chunk):
+        tensors = rows[order[first : first + chunk]].batch(targets, start, rng)
+        yield from map(Batch._make, zip(*(t.split(size) for t in tensors), strict=True))

@@ -1,0 +1,121 @@
+"""The files that `switchflow fit` writes, and what becomes of them when it ends early."""
+
+import os
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from switchflow.cli.messages import note, say
+from switchflow.cli.options import check_output
+from switchflow.train import interrupts
+
+if TYPE_CHECKING:
+    from switchflow.sampler.sampler import Sampler
+
+
+class FitFiles:
+    """The model file and the checkpoint. Under `torchrun`, only the first worker `writes`."""
+
+    def __init__(self, output: Path, checkpoint: Path | None) -> None:
+        self.output, self.checkpoint = output, checkpoint
+        # A pipe or a device has no folder to keep a checkpoint in.
+        if checkpoint is None and (output.is_file() or not output.exists()):
+            self.checkpoint = output.with_name(f"{output.name}.checkpoint")
+        is_shared = int(os.environ.get("WORLD_SIZE", 1)) > 1
+        self.writes = not is_shared or os.environ.get("RANK") == "0"
+
+    def check(self, table: Path, resume: bool) -> None:
+        """Refuse, before any long work, paths that cannot or must not be written."""
+        if not self.writes:
+            return
+        check_output(output := self.output, table)
+        if str(output) == "-":
+            raise ValueError("a model is not written to standard output: name a file after -o")
+        if output.is_file() and output.stat().st_size and not _is_archive(output):
+            raise ValueError(
+                f"{output} exists and is not a model file: remove it, or choose another name"
+            )
+        if self.checkpoint:
+            check_output(self.checkpoint, table)
+            if self.checkpoint.resolve() == output.resolve():
+                raise ValueError("the checkpoint and the model must be different files")
+            if resume and not self.checkpoint.exists():
+                note(f"there is no checkpoint {self.checkpoint}, so the fit starts afresh")
+
+    @contextmanager
+    def kept_if_stopped(self) -> Iterator[None]:
+        """After Ctrl-C, SIGTERM or a lost worker, save what there is and say how to go on."""
+        try:
+            with interrupts.raised():
+                yield
+        except interrupts.Interrupted as stop:
+            if self.writes:
+                self._keep(stop.model)
+            raise typer.Exit(128 + stop.number) from None
+        except ConnectionError as error:
+            raise ConnectionError(f"{error}{self._how_to_go_on()}") from error
+
+    def finish(self, model: "Sampler") -> None:
+        """Write the model, and only then remove the checkpoint."""
+        self._save(model, self.output)
+        if self.checkpoint:
+            self.checkpoint.unlink(missing_ok=True)
+
+    def _keep(self, model: "Sampler | None") -> None:
+        if model is None:
+            say(f"Interrupted with no model to keep{self._how_to_go_on()}")
+            return
+        path = self.output
+        if model.record.get("interrupted") and path.is_file() and not _is_interrupted(path):
+            # Half a fit must not take the place of a whole one.
+            path = path.with_stem(f"{path.stem}.interrupted")
+        self._save(model, path)
+        steps = f"Interrupted after {model.record['steps']:,} steps"
+        say(f"{steps}. Wrote the best model so far to {path}{self._how_to_go_on()}")
+
+    def _save(self, model: "Sampler", path: Path) -> None:
+        with interrupts.held_back():
+            try:
+                model.save(path)
+            except OSError as error:
+                cause = f"cannot write {path}: {error.strerror or error}"
+                if rescued := _rescued(model):
+                    raise OSError(f"{cause}; the model is in {rescued} instead") from error
+                raise OSError(f"{cause}{self._how_to_go_on()}") from error
+
+    def _how_to_go_on(self) -> str:
+        if self.checkpoint and self.checkpoint.exists():
+            return f"; the same command with --resume goes on from {self.checkpoint}"
+        return ""
+
+
+def _rescued(model: "Sampler") -> Path | None:
+    """The model's place in the temporary folder, which is often on another disk."""
+    path = None
+    try:
+        with tempfile.NamedTemporaryFile(prefix="switchflow-", suffix=".npz", delete=False) as file:
+            path = Path(file.name)
+        model.save(path)
+    except OSError:
+        if path:
+            path.unlink(missing_ok=True)
+        return None
+    return path
+
+
+def _is_interrupted(path: Path) -> bool:
+    from switchflow.flow.model_file import read_model
+
+    try:
+        return "interrupted" in read_model(path)[0].get("record", {})
+    except (OSError, ValueError):
+        return False
+
+
+def _is_archive(path: Path) -> bool:
+    return path.suffix == ".npz" or (path.suffix != ".xlsx" and zipfile.is_zipfile(path))

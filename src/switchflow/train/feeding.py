@@ -1,0 +1,99 @@
+"""One worker's training batches: from the sample if that is the table, or from a second pass."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from switchflow.arrays import Floats
+from switchflow.progress import progress
+from switchflow.train.batches import Matrices, copy_keys, ordered_batches, shuffled_batches
+from switchflow.train.census import Census
+from switchflow.train.preparation import Preparation
+from switchflow.train.shuffling import Shuffle, scratch_file
+from switchflow.train.sources import Source
+from switchflow.train.team import Team
+from switchflow.train.trainer import Batch
+
+
+class Feed:
+    """This worker's part of each step's rows. It depends on `seed` and the step, so a fit resumes.
+
+    Args:
+        own_rows: The complete rows in this worker's share of the table.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        census: Census,
+        own_rows: int,
+        prepared: Preparation,
+        team: Team,
+        seed: int,
+    ) -> None:
+        self.source, self.census, self.own_rows = source, census, own_rows
+        self.prepared, self.team, self.seed = prepared, team, seed
+        self.size = -(-prepared.recipe.batch // team.size)
+
+    @contextmanager
+    def batches(self, first_step: int) -> Iterator[Iterator[Batch]]:
+        """The batches from that step on."""
+        prepared = self.prepared
+        if self.census.is_whole:
+            rows, rng = prepared.training, self._rng(0)
+            batches = shuffled_batches(rows, prepared.targets, prepared.start, self.size, rng)
+            yield itertools.islice(batches, first_step, None)
+            return
+        file = scratch_file(self.source.in_memory)
+        try:
+            shuffle = Shuffle(file, _packed(prepared.training[:0]).shape[1])
+            offered = self.team.each(lambda: self._fill(shuffle))
+            # Shares may differ in size and in kind, and each must count as much as it is large.
+            yield self._shuffled(shuffle, shuffle.offered / float(np.mean(offered)), first_step)
+        finally:
+            # On a full disk, closing would fail again at the rows that could not be written.
+            with suppress(OSError):
+                file.close()
+
+    def _fill(self, shuffle: Shuffle) -> int:
+        used = self.prepared.recipe.steps * self.size
+        shuffle.write(self._training_rows(), used / max(self.own_rows, used), self._rng(0))
+        return shuffle.offered
+
+    def _training_rows(self) -> Iterator[Floats]:
+        targets, judges, count = self.prepared.targets, self.prepared.held_out_keys, 0
+        with progress("Shuffling", self.own_rows) as advance:
+            for rows in (part.rows for part in self.source.parts(self.team) if len(part.rows)):
+                matrices = Matrices.of(rows, targets, self.prepared.givens)
+                keys = copy_keys(matrices.x, targets, rows.places)
+                packed = _packed(matrices)
+                packed[:, -1] = self.census.normalised(rows.weights)
+                yield packed[judges.take(judges.searchsorted(keys), mode="clip") != keys]
+                count += len(rows)
+                advance(len(rows))
+        if count != self.own_rows:
+            raise ValueError("the table changed while it was being read")
+
+    def _shuffled(self, shuffle: Shuffle, importance: float, first_step: int) -> Iterator[Batch]:
+        prepared, dim = self.prepared, len(self.prepared.targets.columns)
+        if not shuffle.rows:
+            residuals, contexts, weights = (tensor[:1] for tensor in prepared.seen)
+            yield from itertools.repeat(Batch(residuals, contexts, 0 * weights))
+        steps = max(shuffle.chunk_rows // self.size, 1)
+        first_chunk, skipped = divmod(first_step, steps)
+        for index in itertools.count(first_chunk):
+            chunk, rng = shuffle.chunk(index, steps * self.size), self._rng(1 + index)
+            x, y, weight = np.split(chunk, [dim, -1], axis=1)
+            rows = Matrices(x, y, importance * weight[:, 0], prepared.training.expansion)
+            order = rng.permutation(len(rows))[: steps * self.size]
+            batches = ordered_batches(rows, order, prepared.targets, prepared.start, self.size, rng)
+            yield from itertools.islice(batches, skipped if index == first_chunk else 0, None)
+
+    def _rng(self, stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, self.team.rank, stream])
+
+
+def _packed(rows: Matrices) -> Floats:
+    return np.column_stack([rows.x, rows.y, rows.weights])

@@ -1,0 +1,92 @@
+"""Everything that a fit settles from its sample before the first step."""
+
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+from switchflow.progress import progress
+from switchflow.sampler.encodings.sides import Givens, Targets
+from switchflow.train.batches import Matrices, copy_keys, held_out, held_out_share
+from switchflow.train.census import Census
+from switchflow.train.columns.choose import choose_encodings
+from switchflow.train.hashing import Hashes
+from switchflow.train.recipe import Recipe
+from switchflow.train.rehearsal import MAX_REHEARSED_ROWS, rehearse
+from switchflow.train.sources import Source
+from switchflow.train.start import Start
+from switchflow.train.trainer import Batch, Plan
+
+_START_ROWS = 30_000
+_SEEN_ROWS = 2_048
+# Choosing the encodings expands the categories of all the rows that it is given.
+_EXPANDED_CELLS = 2**24
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """The encodings, the start, the recipe, and the rows that judge the fit.
+
+    Attributes:
+        training: The sample's rows that are not held out.
+        held_out_keys: The sorted `copy_keys` of the rows that must not be trained on.
+        log_jacobian: The mean log Jacobian of the targets' encodings, on the judges.
+    """
+
+    targets: Targets
+    givens: Givens
+    start: Start
+    recipe: Recipe
+    plan: Plan | None
+    training: Matrices
+    held_out_keys: Hashes
+    judges: Batch
+    seen: Batch
+    log_jacobian: float
+
+    @property
+    def figures(self) -> list[float]:
+        """Numbers that change with the encodings, the start or the recipe."""
+        return [self.log_jacobian, self.start.log_det, *map(float, astuple(self.recipe))]
+
+    def held_out_nll(self, trained_nll: float) -> float:
+        """The score in the data's units, from the one that the trainer reports."""
+        encoded = self.plan.nll if self.plan else trained_nll - self.start.log_det
+        return encoded - self.log_jacobian
+
+
+def prepare(source: Source, census: Census, effort: float, rng: np.random.Generator) -> Preparation:
+    """Choose the encodings, hold rows out or cross-validate, and fit the start."""
+    most = max(_EXPANDED_CELLS // (census.context_width + 1), _START_ROWS)
+    rows = census.sample(most, with_rare=True)
+    targets, givens = choose_encodings(rows.x, rows.y, rows.weights, source.bounds, source.kinds)
+
+    rows = census.sample(census.size)
+    judges = training = matrices = Matrices.of(rows, targets, givens)
+    keys = copy_keys(matrices.x, targets, rows.places)
+    judging, plan = np.zeros(len(rows), dtype=bool), None
+    if census.rows <= MAX_REHEARSED_ROWS:
+        recipe = Recipe.for_table(census.effective_rows, len(rows.x), effort)
+        with progress("Cross-validating", recipe.steps) as advance:
+            plan = rehearse(matrices, targets, recipe, rng, advance)
+    if plan is None:
+        share = held_out_share(census.rows) * census.rows / len(rows)
+        judging = held_out(keys, min(share, 0.25), rng)
+        judges, training = matrices[judging], matrices[~judging]
+        effective = census.effective_rows * (1 - len(judges) / census.rows)
+        recipe = Recipe.for_table(effective, len(rows.x), effort)
+
+    some = training[rng.permutation(len(training))[:_START_ROWS]]
+    start = Start.fit(some.encoded(targets, rng), some.contexts, some.weights)
+    seen = some[:_SEEN_ROWS].batch(targets, start, rng)
+    return Preparation(
+        targets=targets,
+        givens=givens,
+        start=start,
+        recipe=recipe,
+        plan=plan,
+        training=training,
+        held_out_keys=np.unique(keys[judging]),
+        judges=seen if plan else judges.batch(targets, start, rng),
+        seen=seen,
+        log_jacobian=judges.log_jacobian(targets, rng),
+    )
