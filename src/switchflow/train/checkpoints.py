@@ -53,9 +53,13 @@ class Checkpoint:
         self._is_open = True
 
     def _read(self, path: Path) -> tuple[Header, State]:
-        header, state = read_model(path)
+        refusal = f"{path} is not a checkpoint, or is damaged: name another file, or {_REMEDY}"
+        try:
+            header, state = read_model(path)
+        except ValueError as error:
+            raise ValueError(refusal) from error
         if header.get("kind") != "checkpoint":
-            raise ValueError(f"{path} is a model and not a checkpoint: choose another name")
+            raise ValueError(refusal)
         if not self.resume:
             raise ValueError(
                 f"{path} holds an earlier fit at step {header['step']:,}: "
