@@ -143,7 +143,7 @@ class Distribution:
             ends = self._noise_at(np.hstack([low, high])[wide], _rows(contexts, wide))
             scores[wide] = self.base.log_mass(*ends.T) - np.log(self.targets.cells[0].unit)
             return scores
-        jitter = _even_points(CELL_POINTS, len(self.targets.cells))
+        jitter = even_points(CELL_POINTS, len(self.targets.cells))
         rows = np.flatnonzero(wide)
         for start in range(0, len(rows), BLOCK // CELL_POINTS):
             part = rows[start : start + BLOCK // CELL_POINTS]
@@ -178,7 +178,7 @@ class Distribution:
         return np.where(np.isinf(u), u, z)
 
     def _marginal_noise(self) -> Floats:
-        return self.base.quantile(_even_points(MARGINAL_DRAWS, self.dim))
+        return self.base.quantile(even_points(MARGINAL_DRAWS, self.dim))
 
 
 def _rows(contexts: Floats, chosen: np.ndarray) -> Floats:
@@ -197,7 +197,7 @@ def _by_chunk(
 
 
 @cache
-def _even_points(count: int, dim: int) -> Floats:
+def even_points(count: int, dim: int) -> Floats:
     """Sobol points at the centres of their cells of the unit cube."""
     from scipy.stats import qmc
 

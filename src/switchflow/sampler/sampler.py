@@ -74,7 +74,7 @@ class Sampler:
             frames also answers a dictionary, or no context, with a frame.
         """
         n = whole_number(n, "n")
-        y, single = self._contexts(given)
+        y, single = self.read_contexts(given)
         draws = self.distribution.draw(y, n, entropy(seed), 0, 0, len(y) * n)
         if library := self._library_for(given):
             return self._frame(
@@ -91,7 +91,7 @@ class Sampler:
         targets. To pass the contexts in batches too, keep the seed and let `first_row` count on.
         """
         n, size = whole_number(n, "n"), whole_number(size, "size", least=1)
-        (y, single), fixed = self._contexts(given), entropy(seed)
+        (y, single), fixed = self.read_contexts(given), entropy(seed)
 
         def batch(start: int) -> dict[str, np.ndarray]:
             stop = min(start + size, len(y) * n)
@@ -132,7 +132,7 @@ class Sampler:
             raise ValueError(
                 f"q must be a level or a list of levels strictly within 0 to 1, not {q}"
             )
-        y, single = self._contexts(given)
+        y, single = self.read_contexts(given)
         values, dim = self.distribution.quantile(levels.ravel(), y), len(self.target_names)
         if library := self._library_for(given):
             labels = {} if single else {"row": np.arange(len(y)).repeat(levels.size)}
@@ -146,7 +146,7 @@ class Sampler:
 
     def control_at(self, given: Any = None) -> Control:
         """The control on R^d that takes the base noise to the encoded draws at one context."""
-        y, _ = self._contexts(given)
+        y, _ = self.read_contexts(given)
         if len(y) != 1:
             raise ValueError(f"control_at takes one context, not {len(y)}")
         return self.flow.at(self.givens.encode(y)[0])
@@ -178,7 +178,7 @@ class Sampler:
 
     def encode_given(self, given: Any = None) -> Floats:
         """Contexts on the flow's scale, with one indicator column for each category."""
-        y, single = self._contexts(given)
+        y, single = self.read_contexts(given)
         encoded = self.givens.encode(y)
         return encoded[0] if single else encoded
 
@@ -215,7 +215,8 @@ class Sampler:
     def _gaps(self, y: Floats) -> Mask:
         return ~np.isfinite(y) & self.givens.used
 
-    def _contexts(self, given: Any) -> tuple[Floats, bool]:
+    def read_contexts(self, given: Any) -> tuple[Floats, bool]:
+        """The checked matrix of contexts, and whether it came as one bare row."""
         y, single = read_rows(given, self.givens.columns, "given")
         _refuse(self._gaps(y), y, self.given_names, "is empty or not finite")
         outside = self.givens.outside(y)
