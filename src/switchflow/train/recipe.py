@@ -41,9 +41,9 @@ class Recipe:
         return cls(
             rows=rows,
             pieces=SHARING * max(round(pieces / SHARING), 4 * targets),
-            width=64 if rows < 50_000 else 96,
+            width=48 if rows < 30_000 else 80,
             depth=4,
             batch=128 if rows < 3_000 else 256 * 2 ** min(int(np.log10(max(2 * size, 1))), 3),
-            steps=max(round(effort * 2_500 * max(size, 0.04) ** 0.45), 1),
+            steps=max(round(effort * 3_000 * max(size, 0.04) ** 0.45), 1),
             final_rate=min(0.5, (700 / rows) ** 1.5),
         )

@@ -19,7 +19,7 @@ from switchflow.train.tails import Tails
 
 _REVIEWS = 20
 _WARM_UP = 0.05
-_AVERAGING = 0.06
+_AVERAGING = 0.1
 # The soft threshold, in steps, for each nat by which held-out rows score worse than seen ones.
 _SHRINK_PER_NAT = 0.1
 # Nats per row that setting the smallest weights to zero may cost. Zeros cost no time to evaluate.

@@ -42,10 +42,13 @@ def find_grid(values: Floats) -> Grid | None:
     step = (values[-1] - values[0]) / index[-1]
     if index[-1] > 2**50 or abs(values[0] + index * step - values).max() > 0.01 * step:
         return None
+    # Prefer a decimal step, where the values differ from one by float32's rounding at most.
+    slack = min(0.01 * step, 2e-7 * abs(values).max())
     for denominator in 10.0 ** np.arange(10):
-        whole = Grid(round(values[0] * denominator), round(step * denominator), denominator)
-        if whole.step and abs(whole.snap(np, values) - values).max() <= 0.01 * step:
-            return whole if abs(whole.spacing / step - 1) < 0.01 else Grid(values[0], step)
+        decimal = Grid(round(values[0] * denominator), round(step * denominator), denominator)
+        same_step = abs(decimal.spacing / step - 1) < 0.01
+        if same_step and abs(decimal.snap(np, values) - values).max() <= slack:
+            return decimal
     return Grid(float(values[0]), float(step))
 
 
