@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from switchflow.cli import check, construct, density, fit, info, sample, score
+from switchflow.cli import check, construct, density, export, fit, info, plot, sample, score
 from switchflow.cli.messages import reported
 
 
@@ -61,6 +61,8 @@ app.command()(score.score)
 app.command()(check.check)
 app.command()(construct.construct)
 app.command()(density.from_density)
+app.add_typer(plot.app, name="plot")
+app.command()(export.export)
 app.command()(info.info)
 
 

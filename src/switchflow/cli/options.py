@@ -2,16 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 if TYPE_CHECKING:
+    from switchflow.flow.control import Control
     from switchflow.sampler.sampler import Sampler
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
+At = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE,...", help="One context.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for other programs.")]
 
 
@@ -88,3 +90,37 @@ def load_sampler(path: Path, command: str) -> "Sampler":
     if not isinstance(model, Sampler):
         raise ValueError(f"{path} holds a control, which has no density; {command} needs a sampler")
     return model
+
+
+def load_control(path: Path, at: list[str] | None) -> "Control":
+    """The control in a model file, or that of its sampler at the context `--at`."""
+    from switchflow.sampler.loading import load
+    from switchflow.sampler.sampler import Sampler
+
+    model = load(path)
+    if isinstance(model, Sampler):
+        return model.control_at(parse_context(model, at))
+    if at:
+        raise ValueError(f"{path} holds a control, which has no context, so leave --at out")
+    return model
+
+
+def parse_named(values: list[str] | None, option: str, known: Sequence[str]) -> dict[str, str]:
+    """`a=1,b=2` under the model's own names."""
+    from switchflow.tables.names import Names
+
+    names, pairs = Names(known), parse_pairs(values, option, "species=Gentoo")
+    return {names.names[names.index(name)]: value for name, value in pairs.items()}
+
+
+def parse_context(model: "Sampler", at: list[str] | None, otherwise: str = "") -> dict[str, str]:
+    """The whole context that `--at` gives. `otherwise` ends the error with another way."""
+    from switchflow.tables.table import listed
+
+    if at and not model.given_names:
+        raise ValueError("the model has no context, so leave --at out")
+    context = parse_named(at, "--at", model.given_names)
+    needed = [name for name, used in zip(model.given_names, model.givens.used, strict=True) if used]
+    if lacking := [name for name in needed if name not in context]:
+        raise ValueError(f"the model needs {listed(lacking)}: pass --at NAME=VALUE,...{otherwise}")
+    return context

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from switchflow.cli.options import ModelPath, parse_domain, parse_pairs
+from switchflow.cli.options import At, ModelPath, parse_context, parse_domain
 from switchflow.cli.tables import (
     Keep,
     Reading,
@@ -32,9 +32,7 @@ _BATCH_VALUES = 2**19
 def sample(
     model: ModelPath,
     *,
-    at: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE,...", help="One context.")
-    ] = None,
+    at: At = None,
     given: Annotated[
         Path | None, typer.Option("--given", "-g", metavar="TABLE", help="A table of contexts.")
     ] = None,
@@ -89,38 +87,22 @@ def sample(
     elif given:
         batches = _draws_for_rows(loaded, reading.open(given), n, seed, keep)
     else:
-        batches = _draws_at(loaded, parse_pairs(at, "--at", "species=Gentoo"), n, seed)
+        batches = _draws_at(loaded, at, n, seed)
     write_table(batches, output)
 
 
-def _draws_at(model: "Sampler", at: dict[str, str], n: int, seed: int | None) -> Batches:
+def _draws_at(model: "Sampler", at: list[str] | None, n: int, seed: int | None) -> Batches:
     from switchflow.tables.table import CellError
 
     try:
-        batches = model.sample_batches(n, _context(model, at), seed, size=_batch_size(model))
+        context = parse_context(model, at, " or --given TABLE")
+        batches = model.sample_batches(n, context, seed, size=_batch_size(model))
     except CellError as error:
         raise ValueError(f"--at {error.column}: {error.problem}") from None
     with progress("Drawing", n) as advance:
         for batch in batches:
             yield batch
             advance(len(batch[model.target_names[0]]))
-
-
-def _context(model: "Sampler", at: dict[str, str]) -> dict[str, str]:
-    """The values of --at under the model's own names."""
-    from switchflow.tables.names import Names
-    from switchflow.tables.table import listed
-
-    if at and not model.given_names:
-        raise ValueError("the model has no context, so leave --at out")
-    names = Names(model.given_names)
-    context = {names.names[names.index(name)]: value for name, value in at.items()}
-    needed = [name for name, used in zip(names.names, model.givens.used, strict=True) if used]
-    if lacking := [name for name in needed if name not in context]:
-        raise ValueError(
-            f"the model needs {listed(lacking)}: pass --at NAME=VALUE,... or --given TABLE"
-        )
-    return context
 
 
 def _draws_for_rows(

@@ -1,0 +1,53 @@
+"""`switchflow export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from switchflow.cli.messages import say
+from switchflow.cli.options import At, ModelPath, check_output, load_control
+from switchflow.cli.tables import check_table_output
+
+
+def export(
+    model: ModelPath,
+    *,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="An .onnx file, or a .csv, .tsv, .csv.gz or .parquet file for the weights.  "
+            "[default: the weights as CSV on standard output]",
+        ),
+    ] = None,
+    at: At = None,
+) -> None:
+    """Write a model in ONNX, or a control's weights over time as a table.
+
+    The table has a row for each piece. For a sampler, it is the control at the context --at.
+
+    \b
+    Examples:
+      switchflow export model.npz -o model.onnx
+      switchflow export control.npz -o weights.csv
+      switchflow export model.npz --at species=Gentoo,sex=female -o weights.parquet
+    """
+    if output is not None and output.suffix.lower() == ".onnx":
+        from switchflow.interop import onnx
+        from switchflow.sampler.loading import load
+
+        if at:
+            raise ValueError("an ONNX model takes its context as an input, so leave --at out")
+        check_output(output, model)
+        onnx.export(load(model), output)
+    else:
+        from switchflow.interop.table import weights_table
+        from switchflow.tables.writing import write_table
+
+        check_table_output(output, model)
+        write_table([weights_table(load_control(model, at))], output)
+    if output is not None and str(output) != "-":
+        say(f"Wrote {output}")

@@ -1,0 +1,241 @@
+"""`switchflow plot`, with a command for each picture."""
+
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from switchflow.cli.functions import user_functions
+from switchflow.cli.messages import say
+from switchflow.cli.options import (
+    At,
+    ModelPath,
+    check_output,
+    load_control,
+    load_sampler,
+    parse_context,
+    parse_domain,
+    parse_named,
+)
+from switchflow.cli.tables import Reading, TablePath, reads_tables, split
+
+if TYPE_CHECKING:
+    from switchflow.tables.reading import TableFile
+
+app = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Draw a picture of a sampler or a control."
+)
+
+# Of a longer table, this many rows are chosen at random.
+_MOST_ROWS = 100_000
+
+Output = Annotated[
+    Path, typer.Option("--output", "-o", metavar="FILE", help="A .png, .svg or .pdf file.")
+]
+Shown = Annotated[
+    list[str] | None,
+    typer.Option("--target", "-t", metavar="COLUMNS", help="The targets to show.  [default: all]"),
+]
+Data = Annotated[Path | None, typer.Option(metavar="TABLE", help="Rows to lay over the picture.")]
+Seed = Annotated[int, typer.Option(min=0, help="Fixes the draws.")]
+Plane = Annotated[str, typer.Option(metavar="I,J", help="The two axes to show, from 0.")]
+_DOMAIN = typer.Option(metavar="LOW:HIGH,...", help="A box. Repeat it for a union of boxes.")
+
+
+@app.command()
+@reads_tables
+def corner(
+    model: ModelPath,
+    *,
+    output: Output,
+    at: At = None,
+    truth: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE,...", help="The targets' true values.")
+    ] = None,
+    data: Data = None,
+    target: Shown = None,
+    seed: Seed = 0,
+    reading: Reading,
+) -> None:
+    """Draws at one context: each target, and each pair.
+
+    \b
+    Example:
+      switchflow plot corner model.npz --at species=Gentoo,sex=female -o corner.png
+    """
+    plot, sampler = _pictures(output, model, data), load_sampler(model, "plot corner")
+    figure = plot.corner(
+        sampler,
+        parse_context(sampler, at),
+        truth=parse_named(truth, "--truth", sampler.target_names) or None,
+        data=_rows(reading.open(data), sampler.targets.columns) if data else None,
+        targets=split(target) or None,
+        seed=seed,
+    )
+    _write(figure, output)
+
+
+@app.command()
+@reads_tables
+def bands(
+    model: ModelPath,
+    *,
+    output: Output,
+    against: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The context column along the axis.")
+    ] = None,
+    at: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE,...", help="Other columns.  [default: typical values]"),
+    ] = None,
+    data: Data = None,
+    target: Shown = None,
+    reading: Reading,
+) -> None:
+    """The median and central intervals against one context column.
+
+    \b
+    Example:
+      switchflow plot bands model.npz --against flipper_length_mm --data penguins.csv -o bands.png
+    """
+    plot, sampler = _pictures(output, model, data), load_sampler(model, "plot bands")
+    columns = [*sampler.targets.columns, *sampler.givens.columns]
+    figure = plot.bands(
+        sampler,
+        against,
+        at=parse_named(at, "--at", sampler.given_names),
+        data=_rows(reading.open(data), columns) if data else None,
+        targets=split(target) or None,
+    )
+    _write(figure, output)
+
+
+@app.command()
+@reads_tables
+def calibration(
+    model: ModelPath,
+    table: TablePath,
+    *,
+    output: Output,
+    target: Shown = None,
+    seed: Seed = 0,
+    reading: Reading,
+) -> None:
+    """Ranks and coverage on rows that the model was not fitted on.
+
+    \b
+    Example:
+      switchflow plot calibration model.npz test.csv -o calibration.png
+    """
+    from switchflow.sampler.calibration import check
+
+    plot, sampler = _pictures(output, model, table), load_sampler(model, "plot calibration")
+    shown = split(target) or None
+    plot.figures.chosen_targets(sampler.target_names, shown)
+    _write(plot.calibration(check(sampler, reading.open(table), seed=seed), targets=shown), output)
+
+
+@app.command()
+def grid(
+    model: ModelPath,
+    *,
+    output: Output,
+    domain: Annotated[list[str], _DOMAIN],
+    phi: Annotated[
+        str | None,
+        typer.Option("--map", metavar="FILE.py:NAME", help="The map to compare; its file is run."),
+    ] = None,
+    at: At = None,
+    plane: Plane = "0,1",
+) -> None:
+    """A grid moved by a control, beside its target.
+
+    \b
+    Example:
+      switchflow plot grid control.npz --domain 0:1,0:1 --map maps.py:swirl -o grid.png
+    """
+    plot, control, boxes = _pictures(output, model), load_control(model, at), parse_domain(domain)
+    with user_functions() as functions:
+        figure = plot.grid(control, boxes, functions.optional(phi), plane=_axes(plane))
+    _write(figure, output)
+
+
+@app.command()
+def weights(model: ModelPath, *, output: Output, at: At = None) -> None:
+    """The weights theta(t) of a control, or of a sampler at one context.
+
+    \b
+    Example:
+      switchflow plot weights control.npz -o weights.png
+    """
+    _write(_pictures(output, model).weights(load_control(model, at)), output)
+
+
+@app.command()
+def animate(
+    model: ModelPath,
+    *,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .gif file.")],
+    at: At = None,
+    domain: Annotated[list[str] | None, _DOMAIN] = None,
+    plane: Plane = "0,1",
+    frames: Annotated[int, typer.Option(min=2, max=1000, help="The number of times.")] = 40,
+) -> None:
+    """The density that the flow carries: a sampler's noise, or the uniform one on --domain.
+
+    \b
+    Examples:
+      switchflow plot animate model.npz --at species=Gentoo,sex=female -o flow.gif
+      switchflow plot animate control.npz --domain 0:1,0:1 -o flow.gif
+    """
+    from switchflow.flow.control import Control
+    from switchflow.sampler.loading import load
+
+    plot, loaded = _pictures(output, model, animated=True), load(model)
+    given = at if isinstance(loaded, Control) else parse_context(loaded, at)
+    boxes = parse_domain(domain) if domain else None
+    _write(plot.animate(loaded, given, domain=boxes, plane=_axes(plane), frames=frames), output)
+
+
+def _pictures(output: Path, *inputs: Path | None, animated: bool = False) -> ModuleType:
+    """The plotting module, once it is clear that the picture can be written."""
+    from switchflow import plot
+
+    check_output(output, *inputs)
+    plot.figures.check_format(output, animated)
+    plot.figures.without_windows()
+    return plot
+
+
+def _write(picture: Any, output: Path) -> None:
+    from switchflow.plot import save
+
+    save(picture, output)
+    say(f"Wrote {output}")
+
+
+def _axes(text: str) -> list[int]:
+    parts = split([text])
+    if not all(part.isdecimal() for part in parts):
+        raise ValueError(f"--plane takes two axes, such as 0,2, not {text!r}")
+    return list(map(int, parts))
+
+
+def _rows(file: "TableFile", columns: Any) -> dict[str, Any]:
+    """The table's rows, or a uniform sample of them, in memory that does not grow with the file."""
+    import numpy as np
+
+    from switchflow.sampler.streams import as_input, model_blocks
+
+    rng, keys = np.random.default_rng(0), np.empty(0)
+    kept: dict[str, Any] = {}
+    for block in model_blocks(file, columns):
+        keys = np.concatenate([keys, rng.random(len(block))])
+        chosen = np.sort(np.argsort(keys)[:_MOST_ROWS])
+        keys = keys[chosen]
+        for name, values in as_input(block.table).items():
+            kept[name] = np.concatenate([kept.get(name, values[:0]), values])[chosen]
+    if not len(keys):
+        raise ValueError(f"{file.label} has no rows")
+    return kept

@@ -1,0 +1,175 @@
+"""The graph of a sampler: encode the context, move the noise, decode.
+
+Inside, each column is a point. One loop goes over chunks of rows, so that memory does not grow
+with rows times pieces, and another over the pieces, so that the graph does not grow with them.
+"""
+
+import json
+from collections.abc import Callable
+from functools import reduce
+from importlib.metadata import version
+from itertools import product
+from operator import and_, or_
+
+import numpy as np
+from onnx import GraphProto, ModelProto, TensorProto, helper
+
+from switchflow.files import PathLike, atomic_write
+from switchflow.flow.conditional import ConditionalControl
+from switchflow.flow.control import Control
+from switchflow.interop.compact import Block, Compact
+from switchflow.interop.onnx.graph import Graph, Value, whole
+from switchflow.sampler.boxed import BoxSampler
+from switchflow.sampler.encodings.columns import Category, Number
+from switchflow.sampler.sampler import Sampler
+
+OPSET = 17
+
+_ROWS_AT_ONCE = 2048
+# The offsets of one chunk may take this many numbers.
+_MOST_OFFSETS = 2**23
+# A protocol buffer ends at 2 GiB.
+_MOST_WEIGHTS = 2**28 - 2**20
+
+
+def export(model: Sampler | Control, path: PathLike) -> None:
+    """Write `to_onnx(model)` to a file, atomically."""
+    content = to_onnx(model).SerializeToString()
+    with atomic_write(path) as stream:
+        stream.write(content)
+
+
+def to_onnx(model: Sampler | Control) -> ModelProto:
+    """The model in ONNX, with float64 inputs of any number of rows.
+
+    A sampler takes `noise` (rows, d) and `given` (rows, c) to `draws` (rows, d), which are NaN at a
+    context that it would refuse. The metadata holds, as JSON, `base`, `target_names`, `given_names`
+    and `categories`: each column's labels in the order of their codes. A control takes `points` to
+    `moved`.
+    """
+    if not isinstance(model, Sampler | Control):
+        raise TypeError(f"to_onnx takes a Sampler or a Control, not a {type(model).__name__}")
+    graph = _sampler_graph(model) if isinstance(model, Sampler) else _control_graph(model)
+    result = helper.make_model_gen_version(
+        graph,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        producer_name="switchflow",
+        producer_version=version("switchflow"),
+    )
+    if isinstance(model, Sampler):
+        columns = model.givens.columns
+        entries = {
+            "base": model.base,
+            "target_names": model.target_names,
+            "given_names": model.given_names,
+            "categories": {c.name: c.labels for c in columns if isinstance(c, Category)},
+        }
+        helper.set_model_props(result, {key: json.dumps(entry) for key, entry in entries.items()})
+    return result
+
+
+def _control_graph(control: Control) -> GraphProto:
+    graph, shape = Graph(), ["rows", control.dim]
+    flow = ConditionalControl(control, np.zeros((0, len(control))))
+    points = graph.input(shape, "points")
+    moved = _by_chunk(points, control.dim, _ROWS_AT_ONCE, lambda x: _moved(flow, x, []))
+    return graph.finish(moved, shape, "moved")
+
+
+def _sampler_graph(model: Sampler) -> GraphProto:
+    graph, dim, width = Graph(), len(model.target_names), len(model.given_names)
+    noise, given = graph.input(["rows", dim], "noise"), graph.input(["rows", width], "given")
+    size = int(np.clip(_MOST_OFFSETS // max(len(model.flow.coupling), 1), 1, _ROWS_AT_ONCE))
+    both = graph.op("Concat", noise, given, axis=1)
+    draws = _by_chunk(both, dim, size, lambda chunk: _draws(model, chunk))
+    return graph.finish(draws, ["rows", dim], "draws")
+
+
+def _by_chunk(table: Value, dim: int, most: int, work: Callable[[Value], Value]) -> Value:
+    """Apply `work`, from (columns, B) to (dim, B), to equal chunks of at most `most` rows."""
+    graph, one = table.graph, whole([1])
+    rows, columns = (graph.op("Shape", table, start=axis, end=axis + 1) for axis in (0, 1))
+    chunks = rows / whole([most]) + one
+    size = rows / chunks + one
+    padded = graph.op("Pad", table, graph.concat([whole([0, 0]), chunks * size - rows, whole([0])]))
+    body = graph.body()
+    result = body.op("Transpose", work(body.op("Transpose", body.input([None, None]))), perm=[1, 0])
+    stacked = graph.op("Reshape", padded, graph.concat([chunks, size, columns]))
+    results = graph.op("Scan", stacked, body=body.finish(result), num_scan_inputs=1)
+    return graph.op("Slice", graph.op("Reshape", results, whole([-1, dim])), whole([0]), rows)
+
+
+def _draws(model: Sampler, chunk: Value) -> Value:
+    xp, dim = chunk.graph, len(model.target_names)
+    y = [xp.take(chunk, [dim + j]) for j in range(len(model.given_names))]
+    columns = zip(model.givens.columns, y, strict=True)
+    contexts = [part for column, values in columns for part in column.encode(xp, values)]
+    u = _moved(model.flow, xp.take(chunk, range(dim)), contexts)
+    draws = []
+    for j, column in enumerate(model.targets.columns):
+        x = column.decode(xp, xp.take(u, [j]))
+        draws.append(xp.clip(x, column.low, column.high) if isinstance(model, BoxSampler) else x)
+    return xp.where(_defined(model, chunk, y), xp.concat(draws), np.nan)
+
+
+def _moved(flow: ConditionalControl, x: Value, contexts: list[Value]) -> Value:
+    """The (d, B) points after all pieces."""
+    xp, pieces = x.graph, flow.pieces
+    if not len(pieces):
+        return x
+    compact, ones = Compact.of(flow), xp.zeros_like(xp.take(x, [0])) + 1
+    weights = sum(block.values.size for block in (*compact.layers, compact.coupling))
+    if weights + 2 * pieces.w.size + 4 * len(pieces) > _MOST_WEIGHTS:
+        raise ValueError("the model's weights exceed the 2 GiB that an ONNX file holds")
+    # A first row of ones carries every bias.
+    features = xp.concat([ones, *contexts])
+    for block, layer in zip(compact.layers, flow.layers, strict=True):
+        features = xp.concat([features, xp.op("Relu", _affine(block, layer.bias, features))])
+    shared = _affine(compact.coupling, np.zeros(compact.column.max() + 1), features)
+    offsets = xp.concat([shared, -shared])
+
+    step = xp.body()
+    point, plane, motion = (step.input([None, None]) for _ in range(3))
+    level = step.op(
+        "Gemm", plane, point, step.take(offsets, step.input([1], kind=TensorProto.INT64))
+    )
+    moved = step.op("Gemm", motion, step.op("Relu", level), point)
+    planes = np.column_stack([pieces.b, pieces.a])[:, None, :]
+    motions = np.pad(pieces.increments, ((0, 0), (1, 0)))[:, :, None]
+    inputs = xp.concat([ones, x]), planes, motions, whole(compact.choice[:, None])
+    end = xp.op("Scan", *inputs, body=step.finish(moved), num_scan_inputs=3)
+    return xp.take(end, range(1, pieces.dim + 1))
+
+
+def _affine(block: Block, bias: np.ndarray, features: Value) -> Value:
+    read = features.graph.take(features, np.r_[0, block.rows + 1])
+    return features.graph.op("MatMul", np.vstack([bias, block.values]).T.copy(), read)
+
+
+def _defined(model: Sampler, chunk: Value, y: list[Value]) -> Value:
+    """Where the sampler would answer. ONNX cannot raise an error, and its Relu may swallow NaN."""
+    xp, dim = chunk.graph, len(model.target_names)
+    used = xp.take(chunk, np.flatnonzero(np.r_[np.ones(dim), model.givens.used]))
+    tests = [xp.op("ReduceSum", used - used, whole([0])) <= 0]
+    for column, values in zip(model.givens.columns, y, strict=True):
+        if isinstance(column, Category):
+            tests.append(xp.op("Equal", values, xp.clip(xp.round(values), 0, column.width - 1)))
+        elif isinstance(column, Number) and column.strict:
+            tests.append((values >= column.low) & (values <= column.high))
+    if isinstance(model, BoxSampler) and model.record["refused"]:
+        tests.append(_served(model, y))
+    return reduce(and_, tests)
+
+
+def _served(model: BoxSampler, y: list[Value]) -> Value:
+    """Whether each context touches a cell of the grid that is not refused."""
+    xp, nodes = y[0].graph, model.record["nodes"]
+    served = np.ones([len(axis) - 1 for axis in nodes], dtype=bool)
+    served.flat[model.record["refused"]] = False
+    places = []
+    for axis, values, stride in zip(nodes, y, served.strides, strict=True):
+        inner = np.array(axis[1:-1], dtype=np.float64)[:, None]
+        passed = (xp.op("Cast", t, to=TensorProto.INT64) for t in (values > inner, values >= inner))
+        places.append([xp.op("ReduceSum", p, whole([0])) * whole(stride) for p in passed])
+    cells = xp.asarray(served.ravel())
+    return reduce(or_, (xp.take(cells, sum(p[1:], p[0])) for p in product(*places)))

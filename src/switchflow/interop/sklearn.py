@@ -1,0 +1,144 @@
+"""A scikit-learn estimator of the whole conditional distribution."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from switchflow.arrays import Floats
+from switchflow.extras import extra
+from switchflow.sampler.distribution import even_points
+from switchflow.tables.frames import frame_library, named_columns
+from switchflow.train.columns.options import MIN_ROWS
+from switchflow.train.fitting import fit
+
+with extra("sklearn", "scikit-learn"):
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.utils import check_array, check_consistent_length, check_random_state
+    from sklearn.utils.validation import check_is_fitted, validate_data
+
+MEAN_DRAWS = 512
+"""The quasi-random draws behind `predict`."""
+
+_VALUES_AT_ONCE = 2**22
+
+
+class FlowRegressor(RegressorMixin, BaseEstimator):
+    """p(y | X) by `switchflow.fit`, for one target or several.
+
+    The names are scikit-learn's: X is the context and y the targets. A data frame X may hold text.
+    Where y was flat, no result has an axis of targets.
+
+    Args:
+        bounds, encodings, effort: As for `switchflow.fit`. Columns without names are called x0,
+            x1, ... in X and y0, y1, ... in y.
+        random_state: Fixes the fit.
+
+    Attributes:
+        model_: The fitted `Sampler`.
+    """
+
+    def __init__(
+        self, bounds: Any = None, encodings: Any = None, effort: float = 1.0, random_state: Any = 0
+    ) -> None:
+        self.bounds, self.encodings, self.effort = bounds, encodings, effort
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> "FlowRegressor":
+        """Fit by maximum likelihood."""
+        if y is None:
+            raise ValueError("FlowRegressor requires y to be passed, but the target y is None")
+        context, values = self._context(X, reset=True), _targets(y, MIN_ROWS)
+        check_consistent_length(X, values)
+        self._flat = values.ndim == 1
+        columns = values.reshape(len(values), -1).T
+        self.model_ = fit(
+            dict(zip(_target_names(y, len(columns), context), columns, strict=True)),
+            context,
+            bounds=self.bounds,
+            weights=None if sample_weight is None else np.asarray(sample_weight),
+            encodings=self.encodings,
+            effort=self.effort,
+            seed=_seed(self.random_state),
+        )
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """The conditional mean, (rows, d)."""
+        context = self._context(X)
+        y, distribution = self.model_.read_contexts(context)[0], self.model_.distribution
+        z = distribution.base.quantile(even_points(MEAN_DRAWS, distribution.dim))
+        parts = np.array_split(y, 1 + len(y) * z.size // _VALUES_AT_ONCE)
+        # A sum over the middle axis is several times slower than this product.
+        shares = np.full(MEAN_DRAWS, 1 / MEAN_DRAWS)
+        return self._shaped(np.concatenate([shares @ distribution.push(z, p) for p in parts]))
+
+    def predict_quantiles(self, X: Any, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> Floats:
+        """Each target's quantiles, (rows, len(quantiles), d). They never cross."""
+        context = self._context(X)
+        return self._shaped(self.model_.quantile(quantiles, context))
+
+    def sample(self, X: Any, n_samples: int = 1, random_state: Any = None) -> Floats:
+        """Draws at each row, (rows, n_samples, d). They are fresh unless `random_state` is set."""
+        context = self._context(X)
+        return self._shaped(self.model_.sample(n_samples, context, _seed(random_state)))
+
+    def log_prob(self, X: Any, y: Any) -> Floats:
+        """The log density of each row of y, (rows,)."""
+        context, values = self._context(X), _targets(y, 1)
+        check_consistent_length(X, values)
+        names = list(named_columns(y) or ())
+        if sorted(names) == sorted(self.model_.target_names):
+            values = values[:, [names.index(name) for name in self.model_.target_names]]
+        return self.model_.log_prob(values.reshape(len(values), -1), context)
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """The mean log density, in nats per row. Unlike R^2, it judges the whole distribution."""
+        scores = self.log_prob(X, y)
+        weights = np.ones(len(scores)) if sample_weight is None else np.asarray(sample_weight)
+        check_consistent_length(scores, weights)
+        return float(np.average(scores[weights != 0], weights=weights[weights != 0]))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        # scikit-learn would otherwise take `score` for R^2, and expect it above 0.5.
+        tags.regressor_tags.poor_score = True
+        return tags
+
+    def _context(self, X: Any, reset: bool = False) -> dict[str, Any]:
+        """The columns of X by name."""
+        if not reset:
+            check_is_fitted(self, "model_")
+        if frame_library(X) and (named := named_columns(X)) is not None:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            columns = list(named.values())
+        else:
+            columns = list(validate_data(self, X, reset=reset, dtype=np.float64).T)
+        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(len(columns))])
+        return dict(zip(names, columns, strict=True))
+
+    def _shaped(self, values: Floats) -> Floats:
+        return values[..., 0] if self._flat else values
+
+
+def _targets(y: Any, least: int) -> Floats:
+    return check_array(
+        y, ensure_2d=False, dtype=np.float64, ensure_min_samples=least, input_name="y"
+    )
+
+
+def _target_names(y: Any, count: int, context: dict[str, Any]) -> list[str]:
+    own = getattr(y, "columns", [getattr(y, "name", None)])
+    named = all(isinstance(name, str) and name for name in own)
+    names = list(own) if named else [f"y{j}" for j in range(count)]
+    while not context.keys().isdisjoint(names):
+        names = [name + "_" for name in names]
+    return names
+
+
+def _seed(random_state: Any) -> int:
+    """An integer is the seed itself, so that the results are those of `switchflow.fit`."""
+    if isinstance(random_state, int | np.integer):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31))

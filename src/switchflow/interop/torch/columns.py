@@ -1,0 +1,89 @@
+"""A sampler's column encodings on tensors. NumPy runs them unless a gradient passes through."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from switchflow.arrays import Floats
+from switchflow.interop.torch.moving import array, needs_gradient, precise
+from switchflow.sampler.encodings.cells import Cells, Levels
+from switchflow.sampler.encodings.columns import Target
+from switchflow.sampler.encodings.sides import Givens, Targets
+from switchflow.sampler.encodings.warps import warp_with_log_slope
+from switchflow.tables.table import CellError
+
+
+def read_contexts(givens: Givens, rows: Tensor) -> Floats:
+    """The (m, c) contexts, or an error that names a cell at which the model is not defined."""
+    y = array(rows)
+    wrong = {"is not a finite number": ~np.isfinite(y) & givens.used}
+    if givens.categories:
+        wrong["is not the code of a category"] = unknown = np.zeros(y.shape, dtype=bool)
+        for j in givens.categories:
+            unknown[:, j] = ~np.isin(y[:, j], np.arange(givens.columns[j].width))
+    if givens.strict.any():
+        wrong["is outside the model's domain"] = givens.outside(y) & givens.strict
+    for problem, cells in wrong.items():
+        if cells.any():
+            row, column = np.argwhere(cells)[0]
+            raise CellError(row, givens.names[column], f"{y[row, column]:.6g} {problem}")
+    return y
+
+
+def read_targets(targets: Targets, rows: Tensor) -> Floats:
+    """The (n, d) targets. What float32 makes of a bound or a level counts as that value."""
+    x = array(rows)
+    if rows.dtype == torch.float32:
+        for j, column in enumerate(targets.columns):
+            for value in _special_values(column):
+                if (rounded := float(np.float32(value))) != value:
+                    x[x[:, j] == rounded, j] = value
+    return x
+
+
+def encode_contexts(givens: Givens, rows: Tensor, y: Floats) -> Tensor:
+    """The flow's inputs at `rows`, whose values are `y`."""
+    if not (needs_gradient(rows) and givens.width):
+        return torch.from_numpy(givens.encode(y))
+    columns = zip(givens.columns, precise(rows).unbind(1), strict=True)
+    return torch.stack([part for c, values in columns for part in c.encode(torch, values)], dim=1)
+
+
+def encode_targets(targets: Targets, rows: Tensor, x: Floats) -> tuple[Tensor, Tensor]:
+    """The flow's side of `rows`, whose values are `x`, and the log Jacobians.
+
+    A repeated value takes a random place in its cell, as in fitting, and has no gradient.
+    """
+    jitter = array(torch.rand(len(x), len(targets.cells))).clip(1e-9)
+    u, log_jacobian = map(torch.from_numpy, targets.encode(x, jitter))
+    if not needs_gradient(rows):
+        return u, log_jacobian
+    encoded = list(u.unbind(1))
+    for j, values in enumerate(precise(rows).unbind(1)):
+        if j not in targets.cells:
+            warped, log_slope = warp_with_log_slope(torch, targets.columns[j].warps, values)
+            encoded[j] = with_gradient(encoded[j], warped)
+            log_jacobian = with_gradient(log_jacobian, log_slope)
+    return torch.stack(encoded, dim=1), log_jacobian
+
+
+def decode_targets(targets: Targets, u: Tensor) -> Tensor:
+    """The (n, d) points on the data's side."""
+    columns = zip(targets.columns, u.unbind(1), strict=True)
+    x = torch.stack([column.decode(torch, values) for column, values in columns], dim=1)
+    # A sampler on a box also clips, which is not in its columns.
+    return with_gradient(torch.from_numpy(targets.decode(array(u))), x)
+
+
+def with_gradient(value: Tensor, source: Tensor) -> Tensor:
+    """`value`, with the gradient of `source` added to its own."""
+    return value + (source - source.detach()).nan_to_num(0.0)
+
+
+def _special_values(column: Target) -> list[float]:
+    values = [end for end in (column.low, column.high) if end is not None]
+    if isinstance(column.cells, Levels):
+        values += column.cells.values
+    elif isinstance(column.cells, Cells):
+        values += [mass.value for mass in column.cells.masses]
+    return values

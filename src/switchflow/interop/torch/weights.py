@@ -1,0 +1,157 @@
+"""A conditional control whose weights an ordinary optimiser can move without harm."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from switchflow.arrays import Floats, Integers, Mask
+from switchflow.flow.conditional import ConditionalControl, Layer
+from switchflow.flow.control import Control
+from switchflow.interop.compact import Compact
+from switchflow.interop.torch.moving import Pieces, array, move, precise
+from switchflow.train.network import Network
+from switchflow.train.recipe import Recipe
+
+# How far a weight moves when its parameter moves by 1. Adam steps all parameters alike, at 1e-3 or
+# so, and the motions w of hundreds of pieces add up.
+_UNIT = 2.0
+_MOTION_UNIT = 0.3
+# A factor on a and b that is taken out of w keeps the flow, and narrows the boundary term.
+_SHARP = 2.0**60
+
+
+class Weights(nn.Module):
+    """The control `to_noise`, with each weight as its first value plus a unit times a parameter.
+
+    The parameters start at zero. Weights that are zero stay so, and so do the pieces that no hidden
+    unit steers: those of the regression and the tails, whose scale is that of the residuals. With
+    `spare`, new pieces follow that start as the identity, since a fit keeps none that it did not
+    need. Without it there are no parameters.
+    """
+
+    def __init__(self, to_noise: ConditionalControl, spare: ConditionalControl | None) -> None:
+        super().__init__()
+        free = to_noise.coupling[to_noise.context_dim :].any(axis=0)
+        if spare is not None:
+            to_noise = _followed_by(to_noise, spare)
+            free = np.r_[free, np.ones(len(spare.pieces), dtype=bool)]
+        self.context_dim = to_noise.context_dim
+        compact = Compact.of(to_noise)
+        first, units = _first_values(to_noise, compact), _units(to_noise, compact, free)
+        # Not buffers, which `float()` would round: some biases are small differences of large ones.
+        self._first = {name: torch.tensor(values) for name, values in first.items()}
+        self._units = {name: torch.tensor(units[name]) for name in first if spare is not None}
+        self._rows = [torch.from_numpy(b.rows) for b in (*compact.layers, compact.coupling)]
+        self._choice = torch.from_numpy(compact.choice)
+        self._sharpness = torch.from_numpy(np.where(_seamless(to_noise), _SHARP, 1.0))
+        self.changes = nn.ParameterDict(
+            {name: nn.Parameter(torch.zeros(unit.shape)) for name, unit in self._units.items()}
+        )
+
+    def forward(
+        self, points: Tensor, contexts: Tensor, owners: Tensor, smoothing: float, to_noise: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Move each of (n, d) points at `contexts[owners]`; return them with their log dets."""
+        values, sharp, choice = self._values(), self._sharpness[:, None], self._choice
+        pieces = Pieces(values["w"] / sharp, values["a"] * sharp, values["b"] * self._sharpness)
+        if not to_noise:
+            pieces, choice = pieces.reversed(), choice.flip(0)
+
+        def offsets(rows: Tensor) -> Tensor:
+            used, places = owners[rows].unique(return_inverse=True)
+            shared = self._shared_offsets(values, contexts[used])
+            if len(used) == 1:
+                return torch.cat([shared, -shared])[choice].expand(-1, len(rows))
+            shared = shared.index_select(1, places)
+            return torch.cat([shared, -shared]).index_select(0, choice)
+
+        return move(points, pieces, offsets, smoothing)
+
+    def control(self) -> ConditionalControl:
+        """The map to noise as it is now, without PyTorch."""
+        values = {name: array(tensor) for name, tensor in self._values().items()}
+        layers, known = [], self.context_dim
+        for depth, rows in enumerate(self._rows[:-1]):
+            layers.append(
+                Layer(_full(values[f"weight{depth}"], rows, known), values[f"bias{depth}"])
+            )
+            known += len(layers[-1].bias)
+        coupling = np.hstack([values["coupling"], -values["coupling"]])[:, self._choice.numpy()]
+        pieces = Control(values["w"], values["a"], values["b"])
+        return ConditionalControl(pieces, _full(coupling, self._rows[-1], known), tuple(layers))
+
+    def _shared_offsets(self, values: dict[str, Tensor], contexts: Tensor) -> Tensor:
+        features = contexts.T
+        for depth, rows in enumerate(self._rows[:-1]):
+            weight, bias = values[f"weight{depth}"], values[f"bias{depth}"]
+            units = torch.addmm(bias[:, None], weight.T, features.index_select(0, rows)).relu_()
+            features = torch.cat([features, units])
+        return values["coupling"].T @ features.index_select(0, self._rows[-1])
+
+    def _values(self) -> dict[str, Tensor]:
+        return self._first | {
+            name: torch.addcmul(self._first[name], self._units[name], precise(change))
+            for name, change in self.changes.items()
+        }
+
+
+def spare_pieces(dim: int, context_dim: int, seed: int) -> ConditionalControl:
+    """A small untrained network: the identity, with no weight exactly zero that could learn."""
+    rng = np.random.default_rng(seed)
+    recipe = Recipe.for_table(1, dim)
+    network = Network(dim, context_dim, replace(recipe, pieces=recipe.pieces // 2, depth=2), rng)
+    for weights in network.parameters():
+        weights.data += torch.from_numpy(rng.normal(0, 1e-20, weights.shape))
+    return network.control()
+
+
+def _followed_by(first: ConditionalControl, second: ConditionalControl) -> ConditionalControl:
+    """`first.then(second)`, where each has layers of its own."""
+    place = [first.context_dim] * (len(first.coupling) - first.context_dim)
+    own = (Layer(np.insert(weight, place, 0.0, axis=0), bias) for weight, bias in second.layers)
+    layers, coupling = (*first.layers, *own), np.insert(second.coupling, place, 0.0, axis=0)
+    joined = np.zeros((len(coupling), len(first.pieces)))
+    joined[: len(first.coupling)] = first.coupling
+    pieces = first.pieces.then(second.pieces)
+    return ConditionalControl(pieces, np.hstack([joined, coupling]), layers)
+
+
+def _first_values(flow: ConditionalControl, compact: Compact) -> dict[str, Floats]:
+    values = {name: tensor.numpy() for name, tensor in Pieces.of(flow.pieces)._asdict().items()}
+    for depth, (block, layer) in enumerate(zip(compact.layers, flow.layers, strict=True)):
+        values |= {f"weight{depth}": block.values, f"bias{depth}": layer.bias}
+    return values | {"coupling": compact.coupling.values}
+
+
+def _units(flow: ConditionalControl, compact: Compact, free: Mask) -> dict[str, Floats]:
+    # A piece with no normal is half of a shift, and only its bias should move.
+    bends = np.outer(free & flow.pieces.a.any(axis=1), np.ones(flow.pieces.dim))
+    units = {"w": _MOTION_UNIT * bends, "a": _UNIT * bends, "b": _UNIT * free}
+    # A feature that its bias makes large needs a weight that moves little.
+    biases = np.concatenate([np.zeros(flow.context_dim), *(layer.bias for layer in flow.layers)])
+    by_row = _UNIT / np.maximum(abs(biases[:, None]), 1)
+    for depth, block in enumerate(compact.layers):
+        units[f"weight{depth}"] = by_row[block.rows] * (block.values != 0)
+        units[f"bias{depth}"] = np.full(block.values.shape[1], _UNIT)
+    block = compact.coupling
+    steered = np.isin(np.arange(block.values.shape[1]), compact.column[free])
+    return units | {"coupling": by_row[block.rows] * (block.values != 0) * steered}
+
+
+def _seamless(flow: ConditionalControl) -> Mask:
+    """The pairs that stretch both sides of a fixed hyperplane alike, and so leave no jump."""
+    pieces = flow.pieces
+    stretch = np.einsum("kd,kd->k", pieces.a, pieces.w) * pieces.duration
+    planes = np.column_stack([pieces.a, pieces.b])
+    paired = (planes[1:] == -planes[:-1]).all(axis=1) & (stretch[1:] == stretch[:-1])
+    fixed = ~flow.coupling.any(axis=0)
+    paired &= fixed[1:] & fixed[:-1]
+    return (np.r_[paired, False] | np.r_[False, paired])[: len(pieces)]
+
+
+def _full(values: Floats, rows: Integers | Tensor, count: int) -> Floats:
+    matrix = np.zeros((count, values.shape[1]))
+    matrix[np.asarray(rows)] = values
+    return matrix

@@ -1,0 +1,103 @@
+"""What all pictures share: their look, their text, and writing them to a file."""
+
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.animation import Animation
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+
+from switchflow.arrays import Floats
+from switchflow.files import PathLike, atomic_write
+from switchflow.sampler.encodings.columns import Category, Constant, Given
+from switchflow.sampler.sampler import Sampler
+from switchflow.tables.table import listed, require_names
+
+MODEL, DATA = "#1f4e79", "#e08214"
+"""A dark and a light colour, which stay apart in grey."""
+
+MOST_PANELS = 12
+MOST_DOTS = 2_000
+DPI = 120
+
+# Users' names are text: two dollar signs must not start a formula, nor an underscore upset TeX.
+plain_text = plt.rc_context({"text.parse_math": False, "text.usetex": False})
+
+
+def panels(
+    rows: int, columns: int, size: tuple[float, float], **options: Any
+) -> tuple[Figure, Any]:
+    """A figure of `size` inches, and its (rows, columns) axes."""
+    return plt.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained", **options)
+
+
+def shade(strength: float) -> tuple[float, float, float]:
+    """The model's colour, from white at 0 to full at 1."""
+    red, green, blue = 1 - strength * (1 - np.array(to_rgb(MODEL)))
+    return red, green, blue
+
+
+def chosen_targets(names: Sequence[str], wanted: str | Iterable[str] | None) -> list[int]:
+    """The places of the targets to show: by default all, if they fit on a page."""
+    shown = list(names) if wanted is None else [wanted] if isinstance(wanted, str) else list(wanted)
+    require_names(shown, names)
+    if not 0 < len(shown) <= MOST_PANELS:
+        raise ValueError(
+            f"a picture shows 1 to {MOST_PANELS} targets, not {len(shown)}: "
+            f"choose among {listed(names)}"
+        )
+    return [names.index(name) for name in shown]
+
+
+def one_context(model: Sampler, given: Any) -> Floats:
+    """The (1, c) matrix of the one context that a picture is drawn at."""
+    y = model.read_contexts(given)[0]
+    if len(y) != 1:
+        raise ValueError(f"a picture is drawn at one context, not {len(y)}")
+    return y
+
+
+def describe_context(columns: Sequence[Given], values: Floats, most: int = 4) -> str:
+    """Such as "species = Gentoo, year = 2009"."""
+    words = [
+        f"{c.name} = {c.labels[int(value)] if isinstance(c, Category) else format(value, '.4g')}"
+        for c, value in zip(columns, values, strict=True)
+        if not isinstance(c, Constant)
+    ]
+    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
+
+
+def some_rows(values: Floats) -> Floats:
+    """Few enough rows that their dots do not hide the model."""
+    return values[np.random.default_rng(0).permutation(len(values))[:MOST_DOTS]]
+
+
+def check_format(path: PathLike, animated: bool) -> str:
+    """The format that the file's name asks for, or an error that lists those there are."""
+    known = ["gif"] if animated else sorted(FigureCanvasBase.get_supported_filetypes())
+    if (suffix := Path(path).suffix.lower()[1:]) not in known:
+        raise ValueError(f"cannot write {path}: its name must end in one of {listed(known, 20)}")
+    return suffix
+
+
+def save(picture: Figure | Animation, path: PathLike) -> None:
+    """Write a figure in the format of the file's suffix, or an animation as a GIF, atomically."""
+    suffix = check_format(path, isinstance(picture, Animation))
+    with atomic_write(path) as stream:
+        if isinstance(picture, Figure):
+            picture.savefig(stream, format=suffix, dpi=DPI)
+            return
+        # An animation is written only to a file that has a name.
+        with tempfile.TemporaryDirectory() as folder:
+            picture.save(Path(folder, "frames.gif"), writer="pillow", dpi=80)
+            stream.write(Path(folder, "frames.gif").read_bytes())
+
+
+def without_windows() -> None:
+    """Draw for files alone from now on, which needs no display."""
+    plt.switch_backend("agg")

@@ -1,0 +1,136 @@
+"""The corner plot: each target's draws, and each pair's."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from scipy.ndimage import gaussian_filter
+
+from switchflow.arrays import Floats, whole_number
+from switchflow.plot import figures
+from switchflow.plot.figures import DATA, MODEL, shade
+from switchflow.sampler.encodings.columns import Target
+from switchflow.sampler.inputs import read_rows
+from switchflow.sampler.noise import entropy
+from switchflow.sampler.sampler import Sampler, Seed
+
+# The share of the draws in each region, and its shade.
+_REGIONS = {0.99: 0.15, 0.9: 0.4, 0.5: 0.8}
+_BINS = 60
+
+
+@figures.plain_text
+def corner(
+    model: Sampler,
+    given: Any = None,
+    *,
+    truth: Any = None,
+    data: Any = None,
+    targets: str | Iterable[str] | None = None,
+    n: int = 100_000,
+    seed: Seed = 0,
+) -> Figure:
+    """Histograms of `n` draws at one context, and the densest regions of each pair of targets.
+
+    Args:
+        model: The sampler.
+        given: The context.
+        truth: One row of targets, marked with lines.
+        data: Rows of targets to lay over the draws, such as a reference posterior's.
+        targets: The names of those to show. By default all, up to twelve.
+        n: The number of draws.
+        seed: Fixes them.
+    """
+    shown, y = (
+        figures.chosen_targets(model.target_names, targets),
+        figures.one_context(model, given),
+    )
+    n, columns = whole_number(n, "n", least=10), [model.targets.columns[j] for j in shown]
+    draws = model.distribution.draw(y, n, entropy(seed), 0, 0, n)[:, shown]
+    point, rows = (_rows(model, shown, values) for values in (truth, data))
+    if truth is not None and len(point) != 1:
+        raise ValueError(f"truth must be one complete row of targets, not {len(point)}")
+    edges = [_edges(*each) for each in zip(columns, draws.T, rows.T, point.T, strict=True)]
+
+    side = max(1.7 * len(shown), 4.4)
+    figure, axes = figures.panels(len(shown), len(shown), (side + 0.4, side + 0.4), sharex="col")
+    for (i, j), ax in np.ndenumerate(axes):
+        if j > i:
+            ax.set_axis_off()
+            continue
+        if i == j:
+            _histogram(ax, draws[:, j], rows[:, j], edges[j])
+        else:
+            _pair(ax, draws[:, [j, i]], rows[:, [j, i]], (edges[j], edges[i]))
+            ax.set_ylabel("" if j else columns[i].name)
+            ax.tick_params(labelleft=not j)
+        for true in point:
+            ax.axvline(true[j], color="black", linewidth=1, linestyle="--")
+            if i != j:
+                ax.axhline(true[i], color="black", linewidth=1, linestyle="--")
+        ax.set_xlim(edges[j][[0, -1]])
+        ax.set_xlabel(columns[j].name if i == len(shown) - 1 else "")
+        ax.locator_params(nbins=4)
+    axes[0, 0].set_ylabel("density")
+    legend = axes[0, -1].legend(handles=_legend(len(shown), data, truth), frameon=False, fontsize=9)
+    legend.set_in_layout(False)
+    context = figures.describe_context(model.givens.columns, y[0])
+    figure.suptitle(f"Draws at {context}" if context else "Draws", wrap=True)
+    return figure
+
+
+def _rows(model: Sampler, shown: list[int], values: Any) -> Floats:
+    if values is None:
+        return np.empty((0, len(shown)))
+    rows = read_rows(values, model.targets.columns, "x")[0][:, shown]
+    return rows[np.isfinite(rows).all(axis=1)]
+
+
+def _edges(column: Target, draws: Floats, data: Floats, truth: Floats) -> Floats:
+    """Bins over all but the farthest values. On a grid, each holds equally many of its points."""
+    ends = [np.quantile(values, [0.001, 0.999]) for values in (draws, data, truth) if len(values)]
+    low, high = np.min(ends), np.max(ends)
+    margin = 0.04 * (high - low) or 0.5
+    if grid := getattr(column.cells, "grid", None):
+        width = grid.spacing * np.ceil(((high - low) / grid.spacing + 1) / _BINS)
+        first = grid.snap(np, low) - grid.spacing / 2 - width
+        return first + width * np.arange((high - first) // width + 3)
+    return np.linspace(low - margin, high + margin, _BINS + 1)
+
+
+def _histogram(ax: Axes, draws: Floats, data: Floats, edges: Floats) -> None:
+    def density(values: Floats, edges: Floats) -> Floats:
+        return np.histogram(values, edges)[0] / len(values) / np.diff(edges)
+
+    ax.stairs(density(draws, edges), edges, fill=True, facecolor=shade(0.4), edgecolor=MODEL, lw=1)
+    if len(data):
+        wider = edges[np.r_[0 : len(edges) - 1 : 1 + len(edges) // int(2 + len(data) ** 0.5), -1]]
+        ax.stairs(density(data, wider), wider, color=DATA, linewidth=1.8)
+    ax.set_yticks([])
+
+
+def _pair(ax: Axes, draws: Floats, data: Floats, edges: tuple[Floats, Floats]) -> None:
+    counts = gaussian_filter(np.histogram2d(draws[:, 0], draws[:, 1], edges)[0], 0.6)
+    ordered = np.sort(counts.ravel())[::-1]
+    centres = [(e[1:] + e[:-1]) / 2 for e in edges]
+    for share, strength in _REGIONS.items():
+        level = ordered[np.searchsorted(ordered.cumsum(), share * ordered.sum())]
+        ax.contourf(*centres, counts.T, [0.999 * level, np.inf], colors=[shade(strength)])
+    ax.scatter(*figures.some_rows(data).T, s=5, color=DATA, edgecolors="black", linewidths=0.2)
+    ax.set_ylim(edges[1][0], edges[1][-1])
+
+
+def _legend(count: int, data: Any, truth: Any) -> list[Any]:
+    regions = [
+        Patch(color=shade(s), label=f"{share:.0%} of draws") for share, s in _REGIONS.items()
+    ]
+    handles: list[Any] = regions[::-1] if count > 1 else [Patch(color=shade(0.4), label="draws")]
+    if data is not None:
+        handles.append(Line2D([], [], color=DATA, marker=".", label="data"))
+    if truth is not None:
+        handles.append(Line2D([], [], color="black", linestyle="--", linewidth=1, label="truth"))
+    return handles

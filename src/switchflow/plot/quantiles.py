@@ -1,0 +1,152 @@
+"""Quantile bands of the targets against one context column."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from switchflow.arrays import Floats
+from switchflow.plot import figures
+from switchflow.plot.figures import DATA, shade
+from switchflow.sampler.encodings.columns import Category, Constant, Given, Number
+from switchflow.sampler.encodings.warps import warp_inverse
+from switchflow.sampler.inputs import read_rows
+from switchflow.sampler.sampler import Sampler
+from switchflow.tables.table import listed, require_names
+
+# The share of the draws in each central interval, and its shade.
+_BANDS = {0.95: 0.15, 0.8: 0.35, 0.5: 0.6}
+_PLACES = 120
+_MOST_LABELS = 50
+
+
+@figures.plain_text
+def bands(
+    model: Sampler,
+    against: str | None = None,
+    *,
+    at: Mapping[str, Any] | None = None,
+    data: Any = None,
+    given: Any = None,
+    targets: str | Iterable[str] | None = None,
+) -> Figure:
+    """Each target's median and central intervals, as one context column runs through its range.
+
+    Args:
+        model: The sampler.
+        against: The name of that column. Leave it out if the model has only one.
+        at: Values by name at which other columns are held. One that is left out is held at the
+            median or commonest label of the data; without data, at its centre or first label.
+        data, given: Rows to lay over the bands, as `x` and `given` of `Sampler.log_prob`. Those in
+            another category than the one held are left out.
+        targets: The names of those to show. By default all, up to twelve.
+    """
+    shown, k = figures.chosen_targets(model.target_names, targets), _place(model, against)
+    columns, column = model.givens.columns, model.givens.columns[k]
+    x, y = np.empty((0, len(model.target_names))), np.empty((0, len(columns)))
+    if data is not None:
+        x, y, _ = model.read_pairs(data, given)
+        y = np.broadcast_to(y, (len(x), len(columns)))
+    held, matching = _held(model, k, dict(at or {}), y)
+    x, y = x[matching], y[matching]
+    places = _places(column, y[:, k])
+    contexts = np.tile(held, (len(places), 1))
+    contexts[:, k] = places
+    levels = np.array([0.5, *((1 + side * share) / 2 for share in _BANDS for side in (-1, 1))])
+    quantiles = model.distribution.quantile(levels, contexts)
+    quantiles[(model.givens.outside(contexts) & model.givens.strict).any(axis=1)] = np.nan
+
+    figure, axes = figures.panels(len(shown), 1, (6.4, 1.6 + 2.3 * len(shown)), sharex=True)
+    dots = figures.some_rows(np.column_stack([x, y[:, k]]))
+    if isinstance(column, Category):
+        dots[:, -1] += np.random.default_rng(0).uniform(-0.25, 0.25, len(dots))
+        axes[-1, 0].set_xticks(places, column.labels, rotation=90 * (len(places) > 6))
+        places, quantiles = _as_boxes(places, quantiles)
+    for ax, j in zip(axes[:, 0], shown, strict=True):
+        _fill(ax, places, quantiles[:, :, j])
+        if len(dots):
+            style: dict[str, Any] = {"color": DATA, "edgecolors": "black", "linewidths": 0.3}
+            ax.scatter(dots[:, -1], dots[:, j], s=9, label="data", **style)
+        ax.set_ylabel(model.target_names[j])
+    axes[-1, 0].set_xlabel(column.name)
+    handles = axes[0, 0].get_legend_handles_labels()[0]
+    figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
+    others = figures.describe_context([*columns[:k], *columns[k + 1 :]], np.delete(held, k))
+    figure.suptitle(f"Central intervals at {others}" if others else "Central intervals", wrap=True)
+    return figure
+
+
+def _place(model: Sampler, against: str | None) -> int:
+    varying = [c.name for c in model.givens.columns if not isinstance(c, Constant)]
+    if not varying:
+        raise ValueError("the model has no context that varies, so it has no bands: draw a corner")
+    if against is None and len(varying) > 1:
+        raise ValueError(f"choose the column to draw against, among {listed(varying)}")
+    name = varying[0] if against is None else against
+    require_names([name], varying)
+    return model.given_names.index(name)
+
+
+def _held(model: Sampler, k: int, at: dict[str, Any], y: Floats) -> tuple[Floats, np.ndarray]:
+    """The value of every context column, and which rows of data share its categories."""
+    require_names(at, model.given_names)
+    if model.given_names[k] in at:
+        raise ValueError(f"{model.given_names[k]!r} runs along the axis, so it cannot be held")
+    columns, matching = model.givens.columns, np.ones(len(y), dtype=bool)
+    held = np.zeros(len(columns))
+    # What the caller fixed comes first, then labels, so that typical values suit the rows shown.
+    for j in sorted(
+        range(len(columns)),
+        key=lambda j: (columns[j].name not in at, j not in model.givens.categories),
+    ):
+        column = columns[j]
+        if column.name in at:
+            held[j] = read_rows({column.name: at[column.name]}, [column], "given")[0].item()
+        else:
+            held[j] = _typical(column, y[matching, j])
+        if j != k and isinstance(column, Category):
+            matching &= y[:, j] == held[j]
+    # The sampler refuses an empty value, and warns of one beyond its range.
+    labelled = [
+        c.labels[int(v)] if isinstance(c, Category) and v >= 0 else v
+        for c, v in zip(columns, held, strict=True)
+    ]
+    if at:
+        model.read_contexts(dict(zip(model.given_names, labelled, strict=True)))
+    return held, matching
+
+
+def _typical(column: Given, values: Floats) -> float:
+    if isinstance(column, Category):
+        return float(np.bincount(values.astype(np.int64), minlength=1).argmax())
+    if not isinstance(column, Number):
+        return column.low
+    if len(values):
+        return float(np.median(values).clip(column.low, column.high))
+    middle = (column.low + column.high) / 2
+    return middle if column.strict else float(warp_inverse(np, column.warps, np.zeros(())))
+
+
+def _places(column: Given, values: Floats) -> Floats:
+    if isinstance(column, Category):
+        if column.width > _MOST_LABELS:
+            raise ValueError(f"bands shows up to {_MOST_LABELS} categories, not {column.width}")
+        return np.arange(column.width, dtype=np.float64)
+    # The rows shown may cover only a part of the column's range, and the rest is then a guess.
+    ends = [values.min(), values.max()] if len(values) and np.ptp(values) else [-np.inf, np.inf]
+    low, high = np.clip(ends, column.low, column.high)
+    return np.linspace(low, high, _PLACES)
+
+
+def _as_boxes(places: Floats, quantiles: Floats) -> tuple[Floats, Floats]:
+    """Each category as a short flat band, and a gap."""
+    return (places[:, None] + [-0.35, 0.35, np.nan]).ravel(), quantiles.repeat(3, axis=0)
+
+
+def _fill(ax: Axes, places: Floats, quantiles: Floats) -> None:
+    for i, (share, strength) in enumerate(_BANDS.items()):
+        low, high = quantiles[:, 1 + 2 * i], quantiles[:, 2 + 2 * i]
+        ax.fill_between(places, low, high, color=shade(strength), lw=0, label=f"{share:.0%}")
+    ax.plot(places, quantiles[:, 0], color="black", linewidth=1.3, label="median")
