@@ -3,16 +3,26 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from switchflow.arrays import Floats, Integers, finite
 from switchflow.flow.control import Control
-from switchflow.kernels.conditional import Dense, compile_dense, fill_layer, flow_groups, flow_pairs
+from switchflow.kernels.conditional import (
+    Dense,
+    compile_dense,
+    fill_layer,
+    flow_groups,
+    flow_jointly,
+)
+from switchflow.kernels.pairs import Pairs, compile_pairs
 
 # Working out a context's biases by itself costs as much as this many points on the joint route.
-_POINTS_PER_CONTEXT = 8
+_POINTS_PER_CONTEXT = 24
+# The joint route pays for a whole tile, however few of its lanes are used.
+_FEW_CONTEXTS = 4
 
 
 class Layer(NamedTuple):
@@ -122,6 +132,10 @@ class ConditionalControl:
     @cached_property
     def joint(self) -> Control:
         """The one control on (y, units, x) that keeps y, takes the units from zero and moves x."""
+        w, a, b = self._joint_arrays(self.pieces.w)
+        return Control(w, a, b, np.r_[np.ones(len(b) - len(self.pieces)), self.pieces.duration])
+
+    def _joint_arrays(self, directions: Floats) -> tuple[Floats, Floats, Floats]:
         pieces, known = self.pieces, len(self.coupling)
         units = known - self.context_dim
         w, a = np.zeros((2, units + len(pieces), known + pieces.dim))
@@ -129,10 +143,9 @@ class ConditionalControl:
         for weight, bias in self.layers:
             first = len(weight) - self.context_dim
             a[first : first + len(bias), : len(weight)] = weight.T
-        w[units:, known:] = pieces.w
+        w[units:, known:] = directions
         a[units:] = np.hstack([self.coupling.T, pieces.a])
-        b = np.concatenate([*(layer.bias for layer in self.layers), pieces.b])
-        return Control(w, a, b, np.concatenate([np.ones(units), pieces.duration]))
+        return w, a, np.concatenate([*(layer.bias for layer in self.layers), pieces.b])
 
     def features(self, contexts: Floats) -> Floats:
         """The (m, features) values that the biases are affine in."""
@@ -159,13 +172,34 @@ class ConditionalControl:
             raise ValueError(f"expected shapes {expected}, not {points.shape, contexts.shape}")
         points = np.require(points, np.float64, "CW")
         moved, log_det = np.empty_like(points), np.empty(len(points) if with_log_det else 0)
-        if len(contexts) <= max(_POINTS_PER_CONTEXT, len(points) / _POINTS_PER_CONTEXT):
-            features = self.features(contexts)
-            flow_groups(self.pieces.program, self._biases, features, edges, points, moved, log_det)
+        if len(contexts) <= max(_FEW_CONTEXTS, len(points) / _POINTS_PER_CONTEXT):
+            flow_groups(
+                *self._layouts, self._biases, self.features(contexts), edges, points, moved, log_det
+            )
         else:
             paired = np.repeat(contexts, np.diff(edges), axis=0)
-            flow_pairs(self.joint.program, paired, points, moved, log_det)
+            flow_jointly(*self._joint_layout, len(self.coupling), paired, points, moved, log_det)
         return moved, log_det
+
+    def _pair_starts(self) -> Integers:
+        """Planar pieces go one by one, as their own kernel takes them; others go in twos."""
+        return np.arange(0, len(self.pieces), 1 if self.pieces.dim <= 2 else 2)
+
+    @cached_property
+    def _layouts(self) -> tuple[Floats, Pairs]:
+        pieces, program = self.pieces, self.pieces.program
+        return program.planar, compile_pairs(
+            pieces.a, pieces.increments, program.s, self._pair_starts()
+        )
+
+    @cached_property
+    def _joint_layout(self) -> tuple[Pairs, Floats]:
+        u, a, b = self._joint_arrays(self.pieces.increments)
+        # Units pair up within a layer, where neither reads the other.
+        ends = np.cumsum([0, *(len(layer.bias) for layer in self.layers)])
+        firsts = [np.arange(start, stop, 2) for start, stop in pairwise(ends)]
+        s = np.r_[np.zeros(ends[-1]), self.pieces.program.s]
+        return compile_pairs(a, u, s, np.concatenate([*firsts, ends[-1] + self._pair_starts()])), b
 
     @cached_property
     def _dense_layers(self) -> list[Dense]:

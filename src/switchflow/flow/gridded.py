@@ -66,9 +66,7 @@ class GriddedControl(ConditionalControl):
             features = np.zeros((len(columns), len(used)))
             np.put_along_axis(features, columns, weights[rows], axis=1)
             biases = compile_dense(self._table[used], np.zeros(len(self.pieces)))
-            flow_groups(
-                self.pieces.program, biases, features, edges[first:], points, moved, log_det
-            )
+            flow_groups(*self._layouts, biases, features, edges[first:], points, moved, log_det)
         return moved, log_det
 
     @property

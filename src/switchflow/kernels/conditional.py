@@ -10,14 +10,8 @@ import numpy as np
 from switchflow.arrays import Floats, Integers
 from switchflow.kernels.jit import kernel
 from switchflow.kernels.lanes import WIDTH
-from switchflow.kernels.pieces import (
-    Program,
-    flow_rows,
-    flow_tile,
-    new_tile,
-    read_tile,
-    write_tile,
-)
+from switchflow.kernels.pairs import Pairs, flow_tile_in_pairs
+from switchflow.kernels.pieces import flow_planar_tile, new_tile, read_tile, write_tile
 
 
 class Dense(NamedTuple):
@@ -71,7 +65,8 @@ def fill_layer(dense: Dense, features: Floats, first: int) -> None:
 
 @kernel
 def flow_groups(
-    program: Program,
+    planar: Floats,
+    pairs: Pairs,
     biases: Dense,
     features: Floats,
     edges: Integers,
@@ -80,23 +75,35 @@ def flow_groups(
     log_det: Floats,
 ) -> None:
     """Move `points[edges[i]:edges[i + 1]]` at context i, whose biases are worked out once."""
-    b = np.empty(len(program.b))
+    b, tile = np.empty(len(biases.bias)), new_tile(points.shape[1])
     for i in range(len(features)):
         _apply(biases, features[i], b)
-        start, stop = edges[i], edges[i + 1]
-        flow_rows(program, b, points[start:stop], moved[start:stop], log_det[start:stop])
+        for start in range(edges[i], edges[i + 1], WIDTH):
+            stop = min(start + WIDTH, edges[i + 1])
+            read_tile(tile, 0, points[start:stop])
+            if len(planar):
+                flow_planar_tile(planar, b, tile, len(log_det) > 0)
+            else:
+                flow_tile_in_pairs(pairs, b, tile, len(log_det) > 0)
+            write_tile(tile, 0, moved[start:stop], log_det[start:stop])
 
 
 @kernel
-def flow_pairs(
-    joint: Program, contexts: Floats, points: Floats, moved: Floats, log_det: Floats
+def flow_jointly(
+    joint: Pairs,
+    b: Floats,
+    features: int,
+    contexts: Floats,
+    points: Floats,
+    moved: Floats,
+    log_det: Floats,
 ) -> None:
-    """Move each point at its own context, by the joint program on (context, features, point)."""
-    tile, first = new_tile(joint.dim), joint.dim - points.shape[1]
+    """Move each point at its own context, by the joint control on (features, point)."""
+    tile = new_tile(features + points.shape[1])
     for start in range(0, len(points), WIDTH):
         stop = start + WIDTH
-        tile[:] = 0.0
+        tile[contexts.shape[1] * WIDTH :] = 0.0
         read_tile(tile, 0, contexts[start:stop])
-        read_tile(tile, first, points[start:stop])
-        flow_tile(joint, joint.b, tile, len(log_det) > 0)
-        write_tile(tile, first, moved[start:stop], log_det[start:stop])
+        read_tile(tile, features, points[start:stop])
+        flow_tile_in_pairs(joint, b, tile, len(log_det) > 0)
+        write_tile(tile, features, moved[start:stop], log_det[start:stop])

@@ -38,7 +38,7 @@ class SparseRows(NamedTuple):
 class Program(NamedTuple):
     """Pieces as increments: z = a.x + b, then x += u z_+ and log det += s 1{z > 0}.
 
-    In one or two dimensions `planar` also holds each piece as a row (a_0, a_1, u_0, u_1).
+    In one or two dimensions `planar` also holds each piece as a row (a_0, a_1, u_0, u_1, s).
     """
 
     a: SparseRows
@@ -52,9 +52,9 @@ class Program(NamedTuple):
 def compile_program(a: Floats, b: Floats, u: Floats, s: Floats) -> Program:
     """Lay pieces out for the kernels, without the zero entries of a and u."""
     dim = a.shape[1]
-    planar = np.zeros((len(b) if dim <= 2 else 0, 4))
+    planar = np.zeros((len(b) if dim <= 2 else 0, 5))
     if dim <= 2:
-        planar[:, :dim], planar[:, 2 : 2 + dim] = a, u
+        planar[:, :dim], planar[:, 2 : 2 + dim], planar[:, 4] = a, u, s
     return Program(_sparse_rows(a), np.array(b), _sparse_rows(u), np.array(s), dim, planar)
 
 
@@ -90,9 +90,9 @@ def flow_rows(program: Program, b: Floats, points: Floats, moved: Floats, log_de
         stop = start + WIDTH
         read_tile(tile, 0, points[start:stop])
         if len(program.planar):
-            _flow_planar_tile(program, b, tile, len(log_det) > 0)
+            flow_planar_tile(program.planar, b, tile, len(log_det) > 0)
         else:
-            flow_tile(program, b, tile, len(log_det) > 0)
+            _flow_tile(program, b, tile, len(log_det) > 0)
         write_tile(tile, 0, moved[start:stop], log_det[start:stop])
 
 
@@ -128,7 +128,7 @@ def write_tile(tile: Floats, first: int, points: Floats, log_det: Floats) -> Non
 
 
 @kernel
-def flow_tile(program: Program, b: Floats, tile: Floats, with_log_det: bool) -> None:
+def _flow_tile(program: Program, b: Floats, tile: Floats, with_log_det: bool) -> None:
     """Move one tile through every piece."""
     a, u, s = program.a, program.u, program.s
     log_det = splat(0.0)
@@ -146,23 +146,22 @@ def flow_tile(program: Program, b: Floats, tile: Floats, with_log_det: bool) -> 
 
 
 @kernel
-def _flow_planar_tile(program: Program, b: Floats, tile: Floats, with_log_det: bool) -> None:
-    """As `flow_tile`, with the points held in registers throughout, which is far faster."""
-    rows, s = program.planar, program.s
+def flow_planar_tile(rows: Floats, b: Floats, tile: Floats, with_log_det: bool) -> None:
+    """As `_flow_tile`, with the points held in registers throughout, which is far faster."""
     x, log_det = load(tile, 0), splat(0.0)
-    if program.dim == 1:
+    if len(tile) == 2 * WIDTH:
         for k in range(len(b)):
             z = relu(fma(rows[k, 0], x, b[k]))
             x = fma(rows[k, 2], z, x)
             if with_log_det:
-                log_det = add(log_det, where_positive(z, s[k]))
+                log_det = add(log_det, where_positive(z, rows[k, 4]))
     else:
         y = load(tile, WIDTH)
         for k in range(len(b)):
             z = relu(fma(rows[k, 1], y, fma(rows[k, 0], x, b[k])))
             x, y = fma(rows[k, 2], z, x), fma(rows[k, 3], z, y)
             if with_log_det:
-                log_det = add(log_det, where_positive(z, s[k]))
+                log_det = add(log_det, where_positive(z, rows[k, 4]))
         store(tile, WIDTH, y)
     store(tile, 0, x)
     store(tile, len(tile) - WIDTH, log_det)

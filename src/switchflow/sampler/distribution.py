@@ -99,7 +99,7 @@ class Distribution:
             contexts = self.givens.encode(y[rows.start : rows.stop])
             self.targets.decode(self.flow.move(source(a, b), contexts, edges)[0], draws[begin:end])
 
-        for_each_chunk(work, stop - start, self._chunk(len(y) > 1 and n < 8))
+        for_each_chunk(work, stop - start, self._chunk(len(y) > 1 and n < 32))
         return draws
 
     def _chunk(self, many_contexts: bool) -> int:

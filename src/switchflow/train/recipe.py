@@ -37,10 +37,11 @@ class Recipe:
         if not 0 < effort < np.inf:
             raise ValueError(f"effort must be a positive number, not {effort}")
         size = rows / 10_000
-        pieces = np.clip(256 * targets, 512, 1024) * np.clip(size**0.3, 0.5, 2)
+        # More targets need more pieces, until the pieces' weights outnumber what the rows can fix.
+        pieces = min(max(205 * targets, 512), 5_120 / targets) * np.clip(size**0.3, 0.5, 2)
         return cls(
             rows=rows,
-            pieces=SHARING * max(round(pieces / SHARING), 4 * targets),
+            pieces=SHARING * max(round(pieces / SHARING), 4 * targets, 64),
             width=48 if rows < 30_000 else 80,
             depth=4,
             batch=128 if rows < 3_000 else 256 * 2 ** min(int(np.log10(max(2 * size, 1))), 3),

@@ -75,7 +75,12 @@ class Givens:
         """The (m, width) inputs of the flow."""
         encoded = np.zeros((len(y), self.width))
         for group, warps in self._groups:
-            encoded.T[self._firsts[group]] = warp_forward(np, warps, y.T[group])
+            # NumPy is fastest along the longer run: down a few columns, or across many.
+            block = y.T[group] if len(group) < 16 else y.take(group, axis=1).T
+            first, last = self._firsts[group[0]], self._firsts[group[-1]]
+            in_a_run = last - first == len(group) - 1
+            places = slice(first, last + 1) if in_a_run else self._firsts[group]
+            encoded.T[places] = warp_forward(np, warps, block)
         for j in self.categories:
             encoded[np.arange(len(y)), self._firsts[j] + y[:, j].astype(np.int64)] = 1.0
         return encoded

@@ -7,6 +7,8 @@ Parameters are floats, or (k, 1) arrays that stand for k columns at once.
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+
 Array = Any
 
 # sinh and exp of this, times any sane scale, stay finite.
@@ -172,6 +174,8 @@ class Tails:
 
     def forward(self, xp: Any, x: Array) -> Array:
         inside = xp.clip(x, self.low, self.high)
+        if xp is np and (inside == x).all():
+            return x
         return inside + self.scale * xp.asinh((x - inside) / self.scale)
 
     def log_slope(self, xp: Any, x: Array) -> Array:
