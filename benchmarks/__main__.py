@@ -1,0 +1,60 @@
+"""switchflow beside its peers. Prints the results, and writes docs/benchmarks/fitting.md.
+
+With no arguments it races sbi's NSF on two_moons and slcp, which takes a few minutes. Figures of
+what is not run are kept.
+"""
+
+import argparse
+import os
+import warnings
+from itertools import product
+from pathlib import Path
+
+# BLAS reads this once, as it loads.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+from benchmarks import accuracy, c2st, page, speed, tables, timing, wide
+from benchmarks.contenders import CONTENDERS
+from benchmarks.tasks import tasks
+
+PARTS = ("speed", "accuracy", "c2st", "tables", "wide")
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)}, all, or page to run none")
+parser.add_argument("--data", type=Path, help="the folder that holds sbibm/ and tables/")
+parser.add_argument("--only", nargs="+", metavar="NAME", help="the tasks or tables to run")
+parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=["switchflow", "nsf"])
+parser.add_argument("--rows", nargs="+", type=int, default=[1_000, 10_000, 100_000])
+parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+options = parser.parse_args()
+
+parts = set(PARTS if "all" in options.parts else options.parts or ["speed"])
+only = options.only or (None if options.parts else ["two_moons", "slcp"])
+data = options.data and options.data.resolve()
+if unknown := parts - {*PARTS, "page"}:
+    parser.error(f"there is no part {', '.join(unknown)}")
+if parts & {"c2st", "tables"} and not data:
+    parser.error("c2st and tables need --data")
+if unknown := set(only or ()) - {*tasks(data), *tables.PUBLISHED}:
+    parser.error(f"there is no task {', '.join(unknown)}; bernoulli_glm needs --data")
+
+warnings.filterwarnings("ignore", ".*training range")
+timing.use_threads(1)
+for name, task in tasks(data).items():
+    if only and name not in only:
+        continue
+    if "speed" in parts:
+        speed.race(options.contenders, name, task)
+    if "accuracy" in parts:
+        for contender, rows, seed in product(options.contenders, options.rows, options.seeds):
+            accuracy.score(contender, name, task, rows, seed)
+    if "c2st" in parts and name in c2st.PUBLISHED:
+        c2st.score(name, task, data)
+for name in tables.PUBLISHED if "tables" in parts else ():
+    if not only or name in only:
+        tables.score(name, data)
+for shape in wide.SHAPES if "wide" in parts else ():
+    wide.measure(*shape)
+page.write()
+if "speed" in parts:
+    print(page.speed_table(only))

@@ -1,0 +1,42 @@
+"""The classifier two-sample test against sbibm's reference posteriors, by sbibm's method."""
+
+from pathlib import Path
+
+import numpy as np
+from sklearn.model_selection import KFold, cross_val_score
+from sklearn.neural_network import MLPClassifier
+
+from benchmarks import store
+from benchmarks.contenders import Switchflow
+from benchmarks.tasks import Task
+
+# NPE at 10,000 simulations, from github.com/sbi-benchmark/results.
+PUBLISHED = {
+    "two_moons": 0.606,
+    "slcp": 0.901,
+    "gaussian_mixture": 0.615,
+    "gaussian_linear": 0.552,
+    "bernoulli_glm": 0.678,
+    "lotka_volterra": 0.997,
+}
+
+
+def score(name: str, task: Task, data: Path) -> None:
+    model = Switchflow(*task.training_rows(10_000, seed=0), task.bounds, 0).model
+    for number in range(1, 11):
+        folder = data / "sbibm" / name / "files" / f"num_observation_{number}"
+        observed, reference = (
+            np.loadtxt(folder / file, delimiter=",", skiprows=1)
+            for file in ("observation.csv", "reference_posterior_samples.csv.bz2")
+        )
+        draws = model.sample(len(reference), given=observed, seed=number)
+        store.record(f"c2st-{name}", f"{number:02}", {"c2st": accuracy(reference, draws)})
+
+
+def accuracy(reference: np.ndarray, draws: np.ndarray) -> float:
+    """How well a classifier tells the two samples apart; 0.5 means not at all."""
+    points = (np.vstack([reference, draws]) - reference.mean(0)) / reference.std(0, ddof=1)
+    labels = np.repeat([0, 1], [len(reference), len(draws)])
+    classifier = MLPClassifier((10 * points.shape[1],) * 2, max_iter=10_000, random_state=1)
+    folds = KFold(5, shuffle=True, random_state=1)
+    return float(cross_val_score(classifier, points.astype(np.float32), labels, cv=folds).mean())

@@ -1,0 +1,143 @@
+"""The stored figures as the results page."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import fmean, geometric_mean
+from string import Template
+
+from benchmarks import c2st, store, tables, wide
+from benchmarks.tasks import tasks
+from benchmarks.timing import machine
+
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks" / "fitting.md"
+NAMES = list(tasks(Path()))
+MISSING = "not run"
+LEAD_AIMS = dict(zip(NAMES, (0.20, 1.5, 0.12, 0.34, 0.35, 3.0, 0.25, 1.0), strict=True))
+TABLE_AIMS = dict(zip(tables.PUBLISHED, (2.75, 0.15, 2.48, -0.73), strict=True))
+
+
+def write() -> None:
+    template = Template(Path(__file__).with_name("fitting.template.md").read_text())
+    PAGE.write_text(
+        template.substitute(
+            machine=machine(),
+            accuracy=_accuracy_table(10_000),
+            small=_accuracy_table(1_000),
+            large=_accuracy_table(100_000),
+            c2st=_c2st_table(),
+            tables=_real_tables(),
+            speed=speed_table(),
+            times=_times_table(),
+            wide=_wide_table(),
+        )
+    )
+
+
+def speed_table(only: Sequence[str] | None = None) -> str:
+    """How many times faster than NSF, task by task."""
+    keys = "fit", "draw", "score", "draw_all_cores", "score_all_cores"
+    runs = {n: r for n, r in _in_order("speed") if "nsf.fit" in r and n in (only or NAMES)}
+    ratios = {n: [r[f"nsf.{k}"] / r[f"switchflow.{k}"] for k in keys] for n, r in runs.items()}
+    rows = [
+        [
+            name,
+            *(f"{ratio:.1f}x" for ratio in ratios[name]),
+            f"{run['nsf.nll'] - run['switchflow.nll']:.3f}",
+            f"{run['switchflow.memory']:.2f}",
+        ]
+        for name, run in runs.items()
+    ]
+    means = (f"**{geometric_mean(column):.1f}x**" for column in zip(*ratios.values(), strict=True))
+    header = ["Task", "Fit", "Draws", "`log_prob`", "Draws, all cores", "`log_prob`, all cores"]
+    header += ["NLL lower by", "Memory / output"]
+    return _table(header, [*rows, ["geometric mean", *means, "", ""]] if rows else [])
+
+
+def _times_table() -> str:
+    rows = [
+        [name, who, *(_time(run[f"{who}.{key}"]) for key in ("fit", "draw", "score", "one_draw"))]
+        for name, run in _in_order("speed")
+        for who in ("switchflow", "nsf", "mdn", "cnf")
+        if f"{who}.fit" in run
+    ]
+    return _table(["Task", "Model", "Fit", "Per draw", "Per `log_prob` row", "One draw"], rows)
+
+
+def _accuracy_table(size: int) -> str:
+    def scores(contender: str, name: str, figure: str = "nll") -> list[float]:
+        runs = store.read(f"accuracy-{contender}").items()
+        return [r[figure] for key, r in runs if key.startswith(f"{name}/{size}/") and figure in r]
+
+    def cell(values: list[float]) -> str:
+        return f"{fmean(values):.3f} ({len(values)})" if values else MISSING
+
+    rows = []
+    for name, task in tasks(Path()).items():
+        ours, nsf = scores("switchflow", name), scores("nsf", name)
+        lead = f"{fmean(nsf) - fmean(ours):.3f}" if ours and nsf else MISSING
+        aim = LEAD_AIMS[name] if size == 10_000 else 0
+        verdict = "" if lead == MISSING or fmean(nsf) - fmean(ours) >= aim else ", **missed**"
+        corrected = cell(scores("nsf", name, "corrected_nll")) if task.bounds else ""
+        others = (cell(scores(peer, name)) for peer in ("mdn", "cnf"))
+        rows.append([name, cell(ours), cell(nsf), corrected, *others, lead, f"{aim}{verdict}"])
+    header = ["Task", "switchflow", "NSF", "NSF, corrected", "MDN", "CNF", "Lead over NSF", "Aim"]
+    return _table(header, rows)
+
+
+def _c2st_table() -> str:
+    rows = []
+    for name, published in c2st.PUBLISHED.items():
+        values = [run["c2st"] for run in store.read(f"c2st-{name}").values()]
+        rows.append([name, f"{fmean(values):.3f}" if values else MISSING, len(values), published])
+    return _table(["Task", "switchflow", "Observations", "NPE, published"], rows)
+
+
+def _real_tables() -> str:
+    rows = [
+        [
+            name,
+            f"{run['nll']:.3f} ± {run['error']:.3f}",
+            f"{TABLE_AIMS[name]}{'' if run['nll'] <= TABLE_AIMS[name] else ', **missed**'}",
+            *(f"{figure:.2f}" for figure in tables.PUBLISHED[name]),
+            _time(run["fit"]),
+        ]
+        for name, run in store.read("tables").items()
+    ]
+    peers = ["MC dropout", "NGBoost", "Deep ensembles", "TabResFlow", "TabPFN"]
+    return _table(["Table", "switchflow", "Aim", *peers, "CPU time a fit"], rows)
+
+
+def _wide_table() -> str:
+    runs = store.read("wide")
+    labels = {"fit": "`fit`, 10,000 rows"}
+    for key, label in (
+        ("draws", "draws"),
+        ("contexts", "contexts, a draw each"),
+        ("score", "rows scored"),
+    ):
+        labels |= {f"{key}.{rows}": f"{label}: {rows:,}" for rows in wide.ROWS}
+    labels |= {"quantile": "`quantile`, one context", "check": "`check`, 1,000 rows"}
+    labels |= {"cli.sample": "`switchflow sample`, 1,000", "cli.score": "`switchflow score`, 1,000"}
+    shapes = [", ".join(str(int(size)) for size in key.split("/")) for key in runs]
+    rows = [[label, *(_time(run[key]) for run in runs.values())] for key, label in labels.items()]
+    return _table(["Targets, contexts", *shapes], rows if runs else [])
+
+
+def _in_order(section: str) -> list[tuple[str, dict]]:
+    runs = store.read(section)
+    return [(name, runs[name]) for name in NAMES if name in runs]
+
+
+def _time(value: float) -> str:
+    units = ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (0, "ns"))
+    size, unit = next(pair for pair in units if value >= pair[0] * 0.9995)
+    return f"{value / (size or 1e-9):.3g} {unit}"
+
+
+def _table(header: list[str], rows: Iterable[list]) -> str:
+    lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
+    return (
+        "\n".join([f"| {' | '.join(header)} |", "|---" * len(header) + "|", *lines])
+        if lines
+        else "Not run."
+    )
