@@ -78,7 +78,9 @@ def fit(
     intervals = {spec: parse_interval(text, "--bounds") for spec, text in limits.items()}
     kinds = parse_pairs(encoding, "--encoding", "year=category")
 
-    file = reading.open(table)
+    # Ending by an exception removes the copy of standard input.
+    with files.kept_if_stopped():
+        file = reading.open(table)
     targets, givens, weight = _columns(file, split(target), split(given), weights)
     kinds = {name: kind for spec, kind in kinds.items() for name in file.select([spec])}
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 
 from switchflow.arrays import Floats, Mask
-from switchflow.progress import progress
 from switchflow.tables.table import Text
 from switchflow.train.columns.options import MAX_CATEGORIES
 from switchflow.train.columns.repeats import MAX_POINT_MASSES
@@ -97,7 +96,7 @@ class Census:
         return replace(rows, weights=_with_mean_one(log_weights))
 
     def _read(self, source: Source, team: Team) -> Floats:
-        with progress("Reading") as advance:
+        with team.progress("Reading") as advance:
             for part in source.parts(team):
                 self._add(part)
                 advance(part.read)

@@ -1,6 +1,7 @@
 """A fit's state on disk, in the model file's format, with what it takes to recognise the fit."""
 
 import json
+import os
 import time
 import warnings
 from collections.abc import Mapping
@@ -50,6 +51,8 @@ class Checkpoint:
             self._found = self._read(self.path)
         elif not self.path.parent.is_dir():
             raise ValueError(f"cannot write {self.path}: there is no folder {self.path.parent}")
+        if not os.access(self.path.parent, os.W_OK):
+            raise ValueError(f"cannot write {self.path}: permission denied")
         self._is_open = True
 
     def _read(self, path: Path) -> tuple[Header, State]:

@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 from switchflow.arrays import Floats
-from switchflow.progress import progress
 from switchflow.train.batches import Matrices, copy_keys, ordered_batches, shuffled_batches
 from switchflow.train.census import Census
 from switchflow.train.preparation import Preparation
@@ -64,7 +63,7 @@ class Feed:
 
     def _training_rows(self) -> Iterator[Floats]:
         targets, judges, count = self.prepared.targets, self.prepared.held_out_keys, 0
-        with progress("Shuffling", self.own_rows) as advance:
+        with self.team.progress("Shuffling", self.own_rows) as advance:
             for rows in (part.rows for part in self.source.parts(self.team) if len(part.rows)):
                 matrices = Matrices.of(rows, targets, self.prepared.givens)
                 keys = copy_keys(matrices.x, targets, rows.places)

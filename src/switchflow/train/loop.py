@@ -11,9 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
-from switchflow.progress import progress
 from switchflow.train.team import ALONE, Team
 from switchflow.train.trainer import Batch, Trainer
 
@@ -35,7 +34,7 @@ def train(
     Call it in `training_mode`. Without a `description` there is no progress bar.
     """
     optimizer = trainer.optimizer
-    with progress(description or "", trainer.recipe.steps) as advance:
+    with team.progress(description or "", trainer.recipe.steps) as advance:
         shown = 0
         while True:
             halting = (team.leads and trainer.finished) or stop()
@@ -47,7 +46,7 @@ def train(
             if trainer.step % _ALIGN_EVERY == 0:
                 team.align(optimizer.weights)
             after_step()
-            if description and team.leads:
+            if description:
                 advance(trainer.step - shown)
                 shown = trainer.step
     optimizer.gradient.zero_()

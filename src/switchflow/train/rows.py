@@ -92,7 +92,7 @@ def complete(rows: Rows, bounds: dict[str, Limits]) -> tuple[Rows, dict[str, int
         if (low, high) == (None, None):
             continue
         values = as_numbers(rows.x[name], name)
-        inside = values.clip(low, high)
+        inside = np.clip(values, low, high)
         # A bound such as 0.1 and a float32 value on it differ by rounding.
         wrong = kept & ~np.isclose(values, inside, rtol=2e-7, atol=0)
         if wrong.any():

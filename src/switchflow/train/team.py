@@ -11,6 +11,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from switchflow.progress import progress
+
 T = TypeVar("T")
 
 # A worker that dies closes its sockets and is missed at once. These are for a machine that falls
@@ -32,6 +34,12 @@ class Team:
     def leads(self) -> bool:
         """Whether this is the one worker that decides and writes."""
         return self.rank == 0
+
+    @contextmanager
+    def progress(self, description: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+        """A progress bar that only the leader shows."""
+        with progress(description, total) as advance:
+            yield advance if self.leads else lambda *_: None
 
     def each(self, work: Callable[[], T]) -> list[T]:
         """Every worker's result, by rank. Bad input that one of them meets is raised in all."""
