@@ -7,8 +7,10 @@ import numpy as np
 import torch
 
 from switchflow.arrays import Floats, Integers, Mask
+from switchflow.sampler.encodings.cells import Levels
 from switchflow.sampler.encodings.columns import Number
 from switchflow.sampler.encodings.sides import Givens, Targets
+from switchflow.sampler.encodings.warps import warp_forward
 from switchflow.sampler.inputs import table_matrix
 from switchflow.train.hashing import Hashes, hash_rows
 from switchflow.train.rows import Rows
@@ -16,6 +18,9 @@ from switchflow.train.start import Start
 from switchflow.train.trainer import Batch
 
 _ENCODED_CELLS = 2**21
+_TRIES = 4
+# A cell is wide from this share of the residuals' spread on.
+_WIDE_CELL = 0.1
 
 
 def held_out_share(rows: int) -> float:
@@ -74,23 +79,72 @@ class Matrices:
         return targets.encode(self.x, rng.uniform(1e-9, 1, (len(self), len(targets.cells))))
 
     def batch(self, targets: Targets, start: Start, rng: np.random.Generator) -> Batch:
-        contexts = self.contexts
-        arrays = start.residuals(self.encoded(targets, rng), contexts), contexts, self.weights
+        tries, contexts = _tries(targets, start), self.contexts
+        # Each row's tries cover its cell evenly, in a new order for each column.
+        strata = rng.random((len(self), tries, len(targets.cells))).argsort(axis=1)
+        jitter = (strata + rng.uniform(1e-9, 1 - 1e-9, strata.shape)) / tries
+        flat = jitter.reshape(len(self) * tries, len(targets.cells))
+        u, log_factors = targets.encode(self.x.repeat(tries, axis=0), flat)
+        residuals = start.residuals(u.reshape(len(self), tries, u.shape[1]), contexts)
+        log_factors = log_factors.reshape(len(self), tries)
+        arrays = residuals, contexts, self.weights, log_factors - log_factors.mean(1, keepdims=True)
         return Batch(*(torch.from_numpy(array.astype(np.float32)) for array in arrays))
 
 
-def copy_keys(x: Floats, targets: Targets, places: Integers) -> Hashes:
-    """A key that the copies of a row share. Values in cells, such as counts, repeat by nature."""
-    exact = x.T.copy()
+def _tries(targets: Targets, start: Start) -> int:
+    """The places in a row's cell that training looks at.
+
+    With one, the flow must learn a density that is flat in each cell and jumps between them. With
+    several, only the cell's mass counts. That matters where cells are wide, and costs time.
+    """
+    for j, cells in targets.cells.items():
+        column = targets.columns[j]
+        if isinstance(cells, Levels) or cells.grid is None:
+            return _TRIES
+        edges = np.array(cells.edges(column.decode(np, np.zeros(1))))
+        width = (
+            np.ptp(warp_forward(np, column.warps, edges)) if np.isfinite(edges).all() else np.inf
+        )
+        masses = filter(None, (cells.floor, *cells.masses, cells.cap))
+        if width > _WIDE_CELL * start.spread[j] or any(mass.width > cells.unit for mass in masses):
+            return _TRIES
+    return 1
+
+
+def copy_keys(rows: Matrices, targets: Targets, places: Integers, whole_rows: bool) -> Hashes:
+    """A key that the copies of a row share. Values in cells, such as counts, repeat by nature.
+
+    Rows that hold nothing else are told apart by all their columns, if `whole_rows`.
+    """
+    exact = rows.x.T.copy()
     for j, cells in targets.cells.items():
         exact[j, np.less(*cells.edges(exact[j]))] = np.nan
-    return np.where(np.isnan(exact).all(axis=0), places.astype(np.uint64), hash_rows(exact))
+    keys, in_cells = hash_rows(exact), np.isnan(exact).all(axis=0)
+    if in_cells.any():
+        keys[in_cells] = row_hashes(rows[in_cells]) if whole_rows else places[in_cells]
+    return keys
+
+
+def row_hashes(rows: Matrices) -> Hashes:
+    """A hash of each row's targets and context."""
+    return hash_rows([*rows.x.T, *rows.y.T])
+
+
+def has_varied_rows(rows: Matrices) -> bool:
+    """Whether no row is so common that holding out all its copies would bias the rest."""
+    return bool(np.unique(row_hashes(rows), return_counts=True)[1].max() <= max(8, len(rows) / 200))
 
 
 def held_out(keys: Hashes, share: float, rng: np.random.Generator) -> Mask:
     """Which rows judge the fit. Copies of a row stay on one side, or they would reward spikes."""
-    distinct, group = np.unique(keys, return_inverse=True)
-    return rng.permutation(len(distinct))[group] < max(1, round(share * len(distinct)))
+    ranks = random_ranks(keys, rng)
+    return ranks < max(1, round(share * (ranks.max() + 1)))
+
+
+def random_ranks(keys: Hashes, rng: np.random.Generator) -> Integers:
+    """Number the distinct keys at random, in a way that does not change with the table's units."""
+    _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+    return rng.permutation(len(firsts))[firsts.argsort().argsort()][groups]
 
 
 def shuffled_batches(

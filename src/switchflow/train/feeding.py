@@ -66,7 +66,7 @@ class Feed:
         with self.team.progress("Shuffling", self.own_rows) as advance:
             for rows in (part.rows for part in self.source.parts(self.team) if len(part.rows)):
                 matrices = Matrices.of(rows, targets, self.prepared.givens)
-                keys = copy_keys(matrices.x, targets, rows.places)
+                keys = copy_keys(matrices, targets, rows.places, self.prepared.varied)
                 packed = _packed(matrices)
                 packed[:, -1] = self.census.normalised(rows.weights)
                 yield packed[judges.take(judges.searchsorted(keys), mode="clip") != keys]
@@ -78,8 +78,8 @@ class Feed:
     def _shuffled(self, shuffle: Shuffle, importance: float, first_step: int) -> Iterator[Batch]:
         prepared, dim = self.prepared, len(self.prepared.targets.columns)
         if not shuffle.rows:
-            residuals, contexts, weights = (tensor[:1] for tensor in prepared.seen)
-            yield from itertools.repeat(Batch(residuals, contexts, 0 * weights))
+            one = Batch(*(tensor[:1] for tensor in prepared.seen))
+            yield from itertools.repeat(one._replace(weights=0 * one.weights))
         steps = max(shuffle.chunk_rows // self.size, 1)
         first_chunk, skipped = divmod(first_step, steps)
         for index in itertools.count(first_chunk):

@@ -64,19 +64,26 @@ class Network(nn.Module):
         ]
 
     def forward(self, residuals: Tensor, contexts: Tensor) -> tuple[Tensor, Tensor]:
-        """The noise behind (B, d) residuals, as (d, B), and the (B,) log dets."""
-        if padding := -len(residuals) % BATCH_STEP:
-            padded = (nn.functional.pad(t, (0, 0, 0, padding)) for t in (residuals, contexts))
+        """The noise behind (B, K, d) residuals, as (d, K, B), and the (K, B) log dets."""
+        rows, tries, dim = residuals.shape
+        if padding := -rows % BATCH_STEP:
+            padded = (
+                torch.cat([t, t.new_zeros(padding, *t.shape[1:])]) for t in (residuals, contexts)
+            )
             z, log_det = Network.forward(self, *padded)
-            return z[:, :-padding], log_det[:-padding]
+            return z[..., :rows], log_det[:, :rows]
         features = inputs = torch.cat([contexts.T, contexts.new_ones(1, len(contexts))])
         units = inputs[:0]
         for depth, layer in enumerate(self.layers.parameters()):
             units = layer @ features
             units = units.relu_() if depth else torch.prelu(units[None], self.leaks)[0]
             features = torch.cat([units, inputs])
-        shifted = torch.addmm(residuals.T, self.shift, features)
-        return flow_batch(shifted, self.coupling @ units, self.w, self.a, self.b, SMOOTHING)
+        shift, offsets = self.shift @ features, self.coupling @ units
+        if tries > 1:
+            shift, offsets = shift.repeat(1, tries), offsets.repeat(1, tries)
+        points = shift + residuals.permute(2, 1, 0).reshape(dim, -1)
+        z, log_det = flow_batch(points, offsets, self.w, self.a, self.b, SMOOTHING)
+        return z.view(dim, tries, rows), log_det.view(tries, rows)
 
     def control(self) -> ConditionalControl:
         """The same map in float64 and without PyTorch, with ReLU layers alone."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from switchflow.progress import progress
 from switchflow.sampler.encodings.sides import Givens, Targets
-from switchflow.train.batches import Matrices, copy_keys, held_out, held_out_share
+from switchflow.train.batches import Matrices, copy_keys, has_varied_rows, held_out, held_out_share
 from switchflow.train.census import Census
 from switchflow.train.columns.choose import choose_encodings
 from switchflow.train.hashing import Hashes
@@ -29,6 +29,7 @@ class Preparation:
     Attributes:
         training: The sample's rows that are not held out.
         held_out_keys: The sorted `copy_keys` of the rows that must not be trained on.
+        varied: Whether those keys were made from whole rows.
         log_jacobian: The mean log Jacobian of the targets' encodings, on the judges.
     """
 
@@ -39,6 +40,7 @@ class Preparation:
     plan: Plan | None
     training: Matrices
     held_out_keys: Hashes
+    varied: bool
     judges: Batch
     seen: Batch
     log_jacobian: float
@@ -62,12 +64,13 @@ def prepare(source: Source, census: Census, effort: float, rng: np.random.Genera
 
     rows = census.sample(census.size)
     judges = training = matrices = Matrices.of(rows, targets, givens)
-    keys = copy_keys(matrices.x, targets, rows.places)
+    varied = has_varied_rows(matrices)
+    keys = copy_keys(matrices, targets, rows.places, varied)
     judging, plan = np.zeros(len(rows), dtype=bool), None
     if census.rows <= MAX_REHEARSED_ROWS:
         recipe = Recipe.for_table(census.effective_rows, len(rows.x), effort)
         with progress("Cross-validating", recipe.steps) as advance:
-            plan = rehearse(matrices, targets, recipe, rng, advance)
+            plan = rehearse(matrices, keys, targets, recipe, rng, advance)
     if plan is None:
         share = held_out_share(census.rows) * census.rows / len(rows)
         judging = held_out(keys, min(share, 0.25), rng)
@@ -86,6 +89,7 @@ def prepare(source: Source, census: Census, effort: float, rng: np.random.Genera
         plan=plan,
         training=training,
         held_out_keys=np.unique(keys[judging]),
+        varied=varied,
         judges=seen if plan else judges.batch(targets, start, rng),
         seen=seen,
         log_jacobian=judges.log_jacobian(targets, rng),

@@ -11,10 +11,11 @@ from switchflow.train.tails import Tails
 _CLEAR_GAIN = 0.05
 # The share of the steps without a better score after which training stops.
 _PATIENCE = 0.5
+_MOST_VALUES = 8_000
 
 
 class Noise(NamedTuple):
-    """What the network makes of n rows: (d, n) noise and n log dets, with the rows' weights."""
+    """What the network makes of n rows: (d, K, n) noise, (K, n) log dets and n weights."""
 
     z: Floats
     log_det: Floats
@@ -26,10 +27,17 @@ class Noise(NamedTuple):
         mean = float(shares @ values)
         return mean, float(np.linalg.norm(shares * (values - mean)))
 
+    def nll(self, costs: Floats) -> Floats:
+        """Each row's NLL, from the (K, n) negative log densities of its noise."""
+        return np.log(len(costs)) - np.logaddexp.reduce(self.log_det - costs, axis=0)
+
     def calibrated(self, rows: float) -> tuple[Tails, Floats]:
         """The tails that suit these held-out rows, and each row's NLL under them."""
-        tails = Tails.choose(self.z, self.weights, rows)
-        return tails, tails.nll(self.z) - self.log_det
+        count = max(_MOST_VALUES // self.z[..., 0].size, 1)
+        some = Noise(*(array[..., :count] for array in self))
+        weights = some.weights / some.weights.mean()
+        tails = Tails.choose(lambda tails: float(some.nll(tails.nll(some.z)) @ weights), rows)
+        return tails, self.nll(tails.nll(self.z))
 
 
 class Referee:
@@ -48,7 +56,7 @@ class Referee:
             return False
         # The best of many reviews beats an exact start a little by chance.
         gain, error = noise.mean(self._start_nll - nll)
-        self.step, self.score, self.beats_start = step, score, gain > min(error, _CLEAR_GAIN)
+        self.step, self.score, self.beats_start = step, score, gain > min(2 * error, _CLEAR_GAIN)
         return True
 
     def has_stalled(self, step: int, steps: int) -> bool:

@@ -1,16 +1,12 @@
-"""Cross-validation for small tables, where a tenth of the rows is too few to judge by.
-
-Where `rehearse` returns a plan, fit the start and train on all the rows, with
-`Trainer(network, recipe, seen, seen, plan)`, and report `plan.nll` less the log Jacobian.
-"""
+"""Cross-validation for small tables, where a tenth of the rows is too few to judge by."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from switchflow.arrays import Integers
 from switchflow.sampler.encodings.sides import Targets
-from switchflow.train.batches import Matrices, shuffled_batches
+from switchflow.train.batches import Matrices, random_ranks, shuffled_batches
+from switchflow.train.hashing import Hashes
 from switchflow.train.network import Network
 from switchflow.train.recipe import Recipe
 from switchflow.train.referee import Noise, Referee
@@ -21,8 +17,6 @@ MAX_REHEARSED_ROWS = 1_500
 _FOLDS = 6
 # Folds are run until they have held out this many rows between them.
 _JUDGING_ROWS = 450
-# More copies of a row than this are a common outcome, not one observation repeated.
-_MOST_COPIES = 8
 
 
 class _Fold(Trainer):
@@ -35,18 +29,17 @@ class _Fold(Trainer):
 
 def rehearse(
     rows: Matrices,
+    keys: Hashes,
     targets: Targets,
     recipe: Recipe,
     rng: np.random.Generator,
     advance: Callable[[], object] = lambda: None,
-) -> Plan | None:
-    """Run `recipe` on folds in step, and judge them together. None where the table is large.
+) -> Plan:
+    """Run `recipe` on folds in step, and judge them together. Equal `keys` share a fold.
 
     `advance` is called once for each step of the recipe that is run.
     """
-    if len(rows) > MAX_REHEARSED_ROWS:
-        return None
-    folds = _assign_folds(rows, rng)
+    folds = random_ranks(keys, rng) % _FOLDS
     runs, batches, log_dets = [], [], []
     for fold in np.unique(folds)[: -(-_JUDGING_ROWS * _FOLDS // len(rows))]:
         training, judges = rows[folds != fold], rows[folds == fold]
@@ -80,12 +73,3 @@ def rehearse(
     steps, noise = (referee.step, best) if referee.beats_start else (0, untrained)
     tails, nll = noise.calibrated(recipe.rows)
     return Plan(steps, shrinks, tails, noise.mean(nll)[0])
-
-
-def _assign_folds(rows: Matrices, rng: np.random.Generator) -> Integers:
-    """Copies of a row go to one fold, or they would reward learning it by heart."""
-    table = np.hstack([rows.x, rows.contexts])
-    _, groups, copies = np.unique(table, axis=0, return_inverse=True, return_counts=True)
-    groups = np.where(copies[groups] > _MOST_COPIES, len(rows) + np.arange(len(rows)), groups)
-    distinct, groups = np.unique(groups, return_inverse=True)
-    return rng.permutation(len(distinct))[groups] % _FOLDS

@@ -22,10 +22,14 @@ _SPLINE_PRICE = 0.02
 
 @dataclass(frozen=True)
 class Start:
-    """`control` takes encoded targets to residuals of unit spread, with a constant `log_det`."""
+    """`control` takes encoded targets to residuals, which it has divided by their `spread`."""
 
     control: ConditionalControl
-    log_det: float
+    spread: Floats
+
+    @property
+    def log_det(self) -> float:
+        return float(-np.log(self.spread).sum())
 
     @classmethod
     def fit(cls, u: Floats, contexts: Floats, weights: Floats) -> "Start":
@@ -40,10 +44,13 @@ class Start:
         spread = np.maximum(np.sqrt(shares @ (residuals - mean) ** 2), _LEAST_SPREAD)
         untangled = ConditionalControl(untangle, np.zeros((contexts.shape[1], len(untangle))))
         centred = untangled.then(ConditionalControl.shift(-slopes, -mean))
-        return cls(centred.then(blocks.affine(np.diag(1 / spread))), float(-np.log(spread).sum()))
+        return cls(centred.then(blocks.affine(np.diag(1 / spread))), spread)
 
     def residuals(self, u: Floats, contexts: Floats) -> Floats:
-        return self.control.move(u, contexts, np.arange(len(u) + 1))[0]
+        """The residuals of (n, d) points, or of (n, K, d) that have K for each context."""
+        points = u.reshape(-1, u.shape[-1])
+        edges = np.arange(len(u) + 1) * (len(points) // max(len(u), 1))
+        return self.control.move(points, contexts, edges)[0].reshape(u.shape)
 
 
 def _untangle(u: Floats, design: Floats, roots: Floats, rows: float) -> Control:

@@ -5,6 +5,7 @@ sure of new ones. So the network's output z is a standard normal variable g wide
 piecewise-linear map, chosen on held-out rows, that is linear in the bulk and gives power-law tails.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -22,9 +23,8 @@ _TRAINING_ONSET = 2.5
 _KNOTS_BEYOND_ONSET = np.array([0, 0.35, 0.75, 1.25, 2, 3, 4.5, 6.5, 9])
 _SPREADS = (1.0, 1.03, 1.07, 1.12, 1.2, 1.3, 1.45, 1.6, 1.8, 2.1)
 # Nats, over all held-out rows, that a wider spread or earlier tails must gain to be believed.
-_SPREAD_EVIDENCE = 1.0
-_TAIL_EVIDENCE = 2.0
-_MOST_VALUES = 8_000
+_SPREAD_EVIDENCE = 2.5
+_TAIL_EVIDENCE = 2.5
 
 
 def loss(z: Tensor) -> Tensor:
@@ -47,22 +47,20 @@ class Tails:
     spread: float = 1.0
 
     @classmethod
-    def choose(cls, z: Floats, weights: Floats, rows: float) -> "Tails":
-        """The best for held-out (d, n) noise. Tails start where the rows give out, or sooner."""
-        count = max(_MOST_VALUES // len(z), 1)
-        z, weights = z[:, :count], weights[:count] / weights[:count].mean()
+    def choose(cls, nll: Callable[["Tails"], float], rows: float) -> "Tails":
+        """The best by a total held-out `nll`. Tails start where the rows give out, or sooner."""
         latest = float(np.clip(NormalDist().inv_cdf(1 - min(3 / rows, 0.4)), 1.8, 4.0))
         onsets = [latest, *(onset for onset in (2.7, 2.0) if onset < latest)]
 
         def cost(tails: Tails) -> float:
             prior = _SPREAD_EVIDENCE * (tails.spread > 1) + _TAIL_EVIDENCE * (tails.onset < latest)
-            return tails.nll(z) @ weights + prior
+            return nll(tails) + prior
 
         spread = min((cls(onsets[len(onsets) // 2], s) for s in _SPREADS), key=cost).spread
         return min((cls(onset, spread) for onset in onsets), key=cost)
 
     def nll(self, z: Floats) -> Floats:
-        """The negative log density of each column of (d, n) noise."""
+        """The negative log density of noise whose first axis is the coordinate."""
         normal, widened = self._knots
         slopes = np.diff(normal) / np.diff(widened)
         cell = np.searchsorted(widened[1:-1], abs(z))

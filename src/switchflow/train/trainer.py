@@ -28,11 +28,16 @@ _SCORED_AT_ONCE = 512
 
 
 class Batch(NamedTuple):
-    """Rows for the network. Over the whole table the weights have mean 1."""
+    """Rows for the network. Over the whole table the weights have mean 1.
+
+    A row has K `residuals`, (B, K, d): one, or several places in the cell of its repeated values.
+    Its likelihood is their mean density, each times the exponential of its `log_factors`, (B, K).
+    """
 
     residuals: Tensor
     contexts: Tensor
     weights: Tensor
+    log_factors: Tensor
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,10 @@ class Trainer:
     def accumulate(self, batch: Batch) -> None:
         """Add the gradient of the batch's mean loss to `optimizer.gradient`."""
         z, log_det = self.network(batch.residuals, batch.contexts)
-        shares = batch.weights / len(batch.weights)
+        shares = batch.weights[None] / len(batch.weights)
+        if len(log_det) > 1:
+            fits = log_det.detach() + batch.log_factors.T - tails.loss(z.detach()).sum(dim=0)
+            shares = shares * fits.softmax(dim=0)
         pulls = tails.loss_gradient(z.detach()).mul_(shares), -shares
         torch.autograd.backward((z, log_det), pulls)
 
@@ -144,7 +152,11 @@ class Trainer:
         self.network.eval()
         z, log_det = zip(*(self.network(*part) for part in parts), strict=True)
         self.network.train()
-        tensors = torch.cat(z, dim=1), torch.cat(log_det), rows.weights
+        tensors = (
+            torch.cat(z, dim=-1),
+            torch.cat(log_det, dim=-1) + rows.log_factors.T,
+            rows.weights,
+        )
         return Noise(*(tensor.double().numpy() for tensor in tensors))
 
     def _tensors(self) -> dict[str, Tensor]:
@@ -176,4 +188,4 @@ class Trainer:
 def _loss(noise: Noise) -> tuple[float, float]:
     """The mean training loss and its standard error, or NaN where the network overflowed."""
     with np.errstate(invalid="ignore"):
-        return noise.mean(tails.loss(torch.from_numpy(noise.z)).sum(dim=0).numpy() - noise.log_det)
+        return noise.mean(noise.nll(tails.loss(torch.from_numpy(noise.z)).sum(dim=0).numpy()))

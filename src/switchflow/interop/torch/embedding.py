@@ -65,7 +65,7 @@ def fit_embedding(
     if not 0 < learning_rate < np.inf:
         raise ValueError(f"learning_rate must be a positive number, not {learning_rate}")
     rows, targets, record = _rows(x, len(observations), bounds, encodings)
-    keys = copy_keys(rows.x, targets, np.arange(len(rows)))
+    keys = copy_keys(rows, targets, np.arange(len(rows)), whole_rows=False)
     judging = held_out(keys, held_out_share(len(rows)), rng)
     judges, training = rows[judging], rows[~judging]
     recipe = Recipe.for_table(len(training), len(targets.names), effort)

@@ -13,8 +13,6 @@ Array = Any
 
 # sinh and exp of this, times any sane scale, stay finite.
 _MAX_EXPONENT = 500.0
-# A value on a closed bound counts as this many wall widths inside, where its density is finite.
-_ON_THE_WALL = 1e-6
 
 
 class Warp(Protocol):
@@ -81,7 +79,7 @@ class Asinh:
 class Log:
     """The log of the distance from a bound. `side` is 1 for a lower bound and -1 for an upper.
 
-    A value on the bound counts as lying `margin` inside.
+    A value on the bound counts as lying `margin` inside, where its density is finite and ordinary.
     """
 
     bound: float
@@ -102,27 +100,27 @@ class Log:
         return "log scale"
 
     def _distance(self, xp: Any, x: Array) -> Array:
-        distance = self.side * (x - self.bound)
-        return xp.where(distance > 0, distance, self.margin)
+        return _inside(xp, self.side * (x - self.bound), self.margin)
 
 
 @dataclass(frozen=True)
 class Wall:
     """Opens one bound: a logarithm within `width` of it and linear further in (softplus, inverted).
 
-    `side` is 1 for a lower bound and -1 for an upper.
+    `side` and `margin` are as for `Log`.
     """
 
     bound: float
     side: float
     width: float
+    margin: float
 
     def forward(self, xp: Any, x: Array) -> Array:
-        depth = _depth(xp, self.side * (x - self.bound) / self.width)
+        depth = _inside(xp, self.side * (x - self.bound), self.margin) / self.width
         return self.side * (depth + xp.log(-xp.expm1(-depth)))
 
     def log_slope(self, xp: Any, x: Array) -> Array:
-        depth = _depth(xp, self.side * (x - self.bound) / self.width)
+        depth = _inside(xp, self.side * (x - self.bound), self.margin) / self.width
         return -xp.log(-xp.expm1(-depth) * self.width)
 
     def inverse(self, xp: Any, u: Array) -> Array:
@@ -139,6 +137,7 @@ class Walls:
     low: float
     high: float
     width: float
+    margin: float
 
     def forward(self, xp: Any, x: Array) -> Array:
         below, above = self._open_shares(xp, x)
@@ -160,8 +159,8 @@ class Walls:
         return f"log-like within {self.width:.3g} of the bounds"
 
     def _open_shares(self, xp: Any, x: Array) -> tuple[Array, Array]:
-        below, above = (x - self.low) / self.width, (self.high - x) / self.width
-        return -xp.expm1(-_depth(xp, below)), -xp.expm1(-_depth(xp, above))
+        below, above = (_inside(xp, gap, self.margin) for gap in (x - self.low, self.high - x))
+        return -xp.expm1(below / -self.width), -xp.expm1(above / -self.width)
 
 
 @dataclass(frozen=True)
@@ -189,8 +188,8 @@ class Tails:
         return ""
 
 
-def _depth(xp: Any, distance: Array) -> Array:
-    return xp.where(distance > 0, distance, _ON_THE_WALL)
+def _inside(xp: Any, distance: Array, margin: float) -> Array:
+    return xp.where(distance > 0, distance, margin)
 
 
 def _softplus(xp: Any, u: Array) -> Array:

@@ -42,8 +42,9 @@ def find_grid(values: Floats) -> Grid | None:
     step = (values[-1] - values[0]) / index[-1]
     if index[-1] > 2**50 or abs(values[0] + index * step - values).max() > 0.01 * step:
         return None
-    # Prefer a decimal step, where the values differ from one by float32's rounding at most.
-    slack = min(0.01 * step, 2e-7 * abs(values).max())
+    # Prefer a decimal step, where the values differ from one by rounding alone.
+    in_float32 = (values.clip(-1e38, 1e38).astype(np.float32) == values).all()
+    slack = min(0.01 * step, (2e-7 if in_float32 else 1e-13) * abs(values).max())
     for denominator in 10.0 ** np.arange(10):
         decimal = Grid(round(values[0] * denominator), round(step * denominator), denominator)
         same_step = abs(decimal.spacing / step - 1) < 0.01

@@ -50,7 +50,10 @@ def candidates(values: Floats, kind: str, low: float | None, high: float | None)
 
 def positive_candidates(values: Floats) -> list[Warps]:
     """Warps that keep the draws of a positive column positive."""
-    return [(_log(values, 0.0, 1),), *((Wall(0.0, 1, w),) for w in np.quantile(values, [0.1, 0.5]))]
+    return [
+        (_log(values, 0.0, 1),),
+        *((Wall(0.0, 1, w, _margin(values, 0.0)),) for w in np.quantile(values, [0.1, 0.5])),
+    ]
 
 
 def best_warps(
@@ -112,8 +115,14 @@ def _from_an_end(values: Floats, side: int) -> Iterator[Warps]:
 
 
 def _log(values: Floats, bound: float, side: int) -> Log:
-    distance = abs(values - bound)
-    return Log(bound, side, float(distance[distance > 0].min() / 2))
+    return Log(bound, side, _margin(values, bound))
+
+
+def _margin(values: Floats, *bounds: float) -> float:
+    """How far inside a value on a bound is put: about as near as other values come to one."""
+    distance = np.min([abs(values - bound) for bound in bounds], axis=0)
+    distance = distance[distance > 0] if distance.any() else np.array([np.ptp(values) / 1000])
+    return float(min(np.quantile(distance, 0.001), np.ptp(values) / 1000))
 
 
 def _bounded(values: Floats, kind: str, low: float | None, high: float | None) -> Iterator[Warps]:
@@ -125,11 +134,15 @@ def _bounded(values: Floats, kind: str, low: float | None, high: float | None) -
                 for share in WALL_WIDTHS
             }
         )
-        opened: list[Warps] = [(Walls(low, high, width),) for width in widths]
+        opened: list[Warps] = [
+            (Walls(low, high, width, _margin(values, low, high)),) for width in widths
+        ]
     else:
         bound, side = (low, 1) if high is None else (high, -1)
         assert bound is not None
-        opened = [(Wall(bound, side, share * spread),) for share in WALL_WIDTHS]
+        opened = [
+            (Wall(bound, side, share * spread, _margin(values, bound)),) for share in WALL_WIDTHS
+        ]
         opened.append((_log(values, bound, side),))
     if kind == "linear":
         yield opened[0]
