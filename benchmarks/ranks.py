@@ -121,9 +121,9 @@ def busy_cores() -> Iterator[None]:
 
 def step_milliseconds(recipe: Recipe, threads: int) -> float:
     """The mean over two seconds of steps, after ten to warm up."""
-    batch = Batch(
-        torch.randn(recipe.batch, 2), torch.randn(recipe.batch, 1), torch.ones(recipe.batch)
-    )
+    rows = recipe.batch
+    residuals, contexts = torch.randn(rows, 1, 2), torch.randn(rows, 1)
+    batch = Batch(residuals, contexts, torch.ones(rows), torch.zeros(rows, 1))
     with training_mode():
         trainer = Trainer(Network(2, 1, recipe, np.random.default_rng(0)), recipe, batch, batch)
         train(trainer, repeat(batch), description=None, stop=lambda: trainer.step == 10)

@@ -119,7 +119,7 @@ def copy_keys(rows: Matrices, targets: Targets, places: Integers, whole_rows: bo
     exact = rows.x.T.copy()
     for j, cells in targets.cells.items():
         exact[j, np.less(*cells.edges(exact[j]))] = np.nan
-    keys, in_cells = hash_rows(exact), np.isnan(exact).all(axis=0)
+    keys, in_cells = hash_rows(exact), np.asarray(np.isnan(exact).all(axis=0))
     if in_cells.any():
         keys[in_cells] = row_hashes(rows[in_cells]) if whole_rows else places[in_cells]
     return keys
