@@ -38,13 +38,13 @@ class Recipe:
             raise ValueError(f"effort must be a positive number, not {effort}")
         size = rows / 10_000
         # More targets need more pieces, until the pieces' weights outnumber what the rows can fix.
-        pieces = min(max(205 * targets, 512), 5_120 / targets) * np.clip(size**0.3, 0.5, 2)
+        pieces = min(max(205 * targets, 512), 5_120 / targets) * np.clip(size**0.3, 0.5, 1.6)
         return cls(
             rows=rows,
             pieces=SHARING * max(round(pieces / SHARING), 4 * targets, 64),
-            width=48 if rows < 30_000 else 80,
+            width=48 if rows < 30_000 else 64,
             depth=4,
             batch=128 if rows < 3_000 else 256 * 2 ** min(int(np.log10(max(2 * size, 1))), 3),
-            steps=max(round(effort * 3_000 * max(size, 0.04) ** 0.45), 1),
+            steps=max(round(effort * 3_000 * max(size, 0.04) ** 0.42), 1),
             final_rate=min(0.5, (700 / rows) ** 1.5),
         )

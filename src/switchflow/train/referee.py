@@ -8,7 +8,7 @@ from switchflow.arrays import Floats
 from switchflow.train.tails import Tails
 
 # A gain over the start of this many nats per row is believed, however uncertain.
-_CLEAR_GAIN = 0.05
+_CLEAR_GAIN = 0.04
 # The share of the steps without a better score after which training stops.
 _PATIENCE = 0.5
 _MOST_VALUES = 8_000
@@ -54,9 +54,11 @@ class Referee:
         nll = noise.calibrated(self.rows)[1]
         if (score := noise.mean(nll)[0]) >= self.score:
             return False
-        # The best of many reviews beats an exact start a little by chance.
+        # The best of many reviews beats an exact start a little by chance. On wide cells the start
+        # is never exact.
         gain, error = noise.mean(self._start_nll - nll)
-        self.step, self.score, self.beats_start = step, score, gain > min(2 * error, _CLEAR_GAIN)
+        self.beats_start = gain > min(1.7 * error, _CLEAR_GAIN) or len(noise.log_det) > 1
+        self.step, self.score = step, score
         return True
 
     def has_stalled(self, step: int, steps: int) -> bool:

@@ -18,6 +18,7 @@ from switchflow.train.columns.repeats import cells_on_grid, find_cells, find_gri
 # Rows on which warps are compared.
 _SHAPE_ROWS = 10_000
 _QUANTILES = 1_000
+_FORCED = ("linear", "log", "heavy")
 
 
 def choose_encodings(
@@ -75,7 +76,7 @@ def _given(name: str, column: Column, rows: Integers, kind: str) -> Given:
     skip = 1 + len(core) // _QUANTILES
     typical = np.r_[core.min(), np.sort(core)[skip // 2 :: skip], core.max()]
     options = shapes.candidates(typical, kind, None, None)
-    warps = shapes.best_warps(typical, options, shapes.CONTEXT_CREDIT * (kind == "auto"))
+    warps = shapes.best_warps(typical, options, shapes.CONTEXT_CREDIT * (kind not in _FORCED))
     known = values[shapes.core_rows(values)] if not warps else values
     warps = shapes.with_tails(shapes.standardised(warps, core), core, scale=0.25)
     return Number(name, warps, float(known.min()), float(known.max()))
@@ -112,37 +113,29 @@ def _target(
     kind: str,
     rng: np.random.Generator,
 ) -> Target:
-    low, high = limits
     cells = _cells(name, values, limits, kind)
-    line, ends = values, limits
+    line, (low, high), walls, credit = values, limits, limits, shapes.TARGET_CREDIT
     if cells:
         line = spread(cells, values, rng.uniform(1e-9, 1, len(values)))[0]
-        (low, high), ends = _support(cells, limits)
+        (low, high), walls = _support(cells, limits)
+        if np.isinf(cells.edges(values)).any(axis=0).mean() > 0.2:
+            # Much of the line is then our own filling of the end cells, whose shape means nothing.
+            credit = shapes.CONTEXT_CREDIT
     weighted = line[rows]
-    core = shapes.core_rows(weighted)
-    trimmed = weighted.clip(weighted[core].min(), weighted[core].max())
-    options = shapes.candidates(trimmed, kind, *ends)
-    positive = []
-    if (
-        not cells
-        and limits == (None, None)
-        and kind not in ("linear", "heavy")
-        and values.min() > 0
-    ):
+    core = weighted[shapes.core_rows(weighted)]
+    # A few outliers must not decide the shape: they get tails of their own.
+    trimmed = weighted.clip(core.min(), core.max())
+    options, positive = shapes.candidates(trimmed, kind, *walls), []
+    if not cells and walls == (None, None) and kind not in ("linear", "heavy") and values.min() > 0:
         positive = shapes.positive_candidates(trimmed)
-    # Outliers stay in the comparison of warps, but only once they are many is it theirs to win.
-    warps = shapes.best_warps(
-        trimmed,
-        options + positive,
-        shapes.TARGET_CREDIT * (kind in ("auto", "continuous", "grid")),
-        basis,
-    )
+    warps = shapes.best_warps(trimmed, options + positive, credit * (kind not in _FORCED), basis)
     if warps in positive:
         low = 0.0
-    warps = shapes.standardised(warps, weighted[core])
-    if not shapes.core_rows(line).all() and len(warps) == 1:
-        warps = shapes.with_tails(warps, weighted[core], scale=1.0)
-    return Target(name, warps, cells, low, high)
+    has_outliers = not warps and not shapes.core_rows(line).all()
+    warps = shapes.standardised(warps, core)
+    return Target(
+        name, shapes.with_tails(warps, core, 1.0) if has_outliers else warps, cells, low, high
+    )
 
 
 def _cells(name: str, values: Floats, limits: Limits, kind: str) -> Cells | Levels | None:
