@@ -11,6 +11,7 @@ from switchflow.sampler.distribution import even_points
 from switchflow.tables.frames import frame_library, named_columns
 from switchflow.train.columns.options import MIN_ROWS
 from switchflow.train.fitting import fit
+from switchflow.train.rows import read_weights
 
 with extra("sklearn", "scikit-learn"):
     from sklearn.base import BaseEstimator, RegressorMixin
@@ -56,7 +57,7 @@ class FlowRegressor(RegressorMixin, BaseEstimator):
             dict(zip(_target_names(y, len(columns), context), columns, strict=True)),
             context,
             bounds=self.bounds,
-            weights=None if sample_weight is None else np.asarray(sample_weight),
+            weights=_weights(sample_weight, len(values)),
             encodings=self.encodings,
             effort=self.effort,
             seed=_seed(self.random_state),
@@ -87,16 +88,15 @@ class FlowRegressor(RegressorMixin, BaseEstimator):
         """The log density of each row of y, (rows,)."""
         context, values = self._context(X), _targets(y, 1)
         check_consistent_length(X, values)
-        names = list(named_columns(y) or ())
+        values, names = values.reshape(len(values), -1), list(named_columns(y) or ())
         if sorted(names) == sorted(self.model_.target_names):
             values = values[:, [names.index(name) for name in self.model_.target_names]]
-        return self.model_.log_prob(values.reshape(len(values), -1), context)
+        return self.model_.log_prob(values, context)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """The mean log density, in nats per row. Unlike R^2, it judges the whole distribution."""
         scores = self.log_prob(X, y)
-        weights = np.ones(len(scores)) if sample_weight is None else np.asarray(sample_weight)
-        check_consistent_length(scores, weights)
+        weights = _weights(sample_weight, len(scores))
         return float(np.average(scores[weights != 0], weights=weights[weights != 0]))
 
     def __sklearn_tags__(self) -> Any:
@@ -126,6 +126,14 @@ def _targets(y: Any, least: int) -> Floats:
     return check_array(
         y, ensure_2d=False, dtype=np.float64, ensure_min_samples=least, input_name="y"
     )
+
+
+def _weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
+    given = None if sample_weight is None else np.asarray(sample_weight)
+    weights = read_weights(given, rows, "sample_weight")
+    if not weights.any():
+        raise ValueError("every sample_weight is zero")
+    return weights
 
 
 def _target_names(y: Any, count: int, context: dict[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """Pictures of a control: what it does to a grid, and its weights over time."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,7 +21,6 @@ _LINE_STYLES = ((MODEL, "-"), (DATA, "-"), ("black", ":"), ("0.5", "--"))
 _MOST_STEPS = 150
 
 
-@figures.plain_text
 def grid(
     control: Control,
     domain: ArrayLike | Domain,
@@ -55,7 +55,6 @@ def grid(
     return figure
 
 
-@figures.plain_text
 def weights(control: Control) -> Figure:
     """theta(t) = (w, a, b), a panel each: steps or dots, or a heat map beyond four dimensions."""
     require_control(control)
@@ -147,7 +146,7 @@ def _graphs(maps: dict[str, Function], region: Domain) -> Figure:
 
 def _draw_steps(ax: Axes, times: Floats, values: Floats) -> None:
     for j, (column, (color, style)) in enumerate(zip(values.T, _LINE_STYLES, strict=False)):
-        look = {"color": color, "label": f"coordinate {j}"}
+        look: dict[str, Any] = {"color": color, "label": f"coordinate {j}"}
         if len(column) <= _MOST_STEPS:
             ax.step(times, np.r_[column, column[-1]], style, where="post", linewidth=1.2, **look)
         else:

@@ -1,7 +1,9 @@
 """What all pictures share: their look, their text, and writing them to a file."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +27,12 @@ MOST_PANELS = 12
 MOST_DOTS = 2_000
 DPI = 120
 
-# Users' names are text: two dollar signs must not start a formula, nor an underscore upset TeX.
-plain_text = plt.rc_context({"text.parse_math": False, "text.usetex": False})
+
+@contextmanager
+def plain_text() -> Iterator[None]:
+    """Users' names are text: two dollar signs must not start a formula."""
+    with plt.rc_context({"text.parse_math": False, "text.usetex": False}):
+        yield
 
 
 def panels(
@@ -34,6 +40,11 @@ def panels(
 ) -> tuple[Figure, Any]:
     """A figure of `size` inches, and its (rows, columns) axes."""
     return plt.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained", **options)
+
+
+def set_title(figure: Figure, text: str) -> None:
+    """A title that fits the width. Matplotlib's own wrapping would parse it as a formula."""
+    figure.suptitle(textwrap.fill(text, int(10 * figure.get_figwidth())))
 
 
 def shade(strength: float) -> tuple[float, float, float]:

@@ -23,7 +23,7 @@ _REGIONS = {0.99: 0.15, 0.9: 0.4, 0.5: 0.8}
 _BINS = 60
 
 
-@figures.plain_text
+@figures.plain_text()
 def corner(
     model: Sampler,
     given: Any = None,
@@ -79,7 +79,7 @@ def corner(
     legend = axes[0, -1].legend(handles=_legend(len(shown), data, truth), frameon=False, fontsize=9)
     legend.set_in_layout(False)
     context = figures.describe_context(model.givens.columns, y[0])
-    figure.suptitle(f"Draws at {context}" if context else "Draws", wrap=True)
+    figures.set_title(figure, f"Draws at {context}" if context else "Draws")
     return figure
 
 
@@ -120,7 +120,8 @@ def _pair(ax: Axes, draws: Floats, data: Floats, edges: tuple[Floats, Floats]) -
     for share, strength in _REGIONS.items():
         level = ordered[np.searchsorted(ordered.cumsum(), share * ordered.sum())]
         ax.contourf(*centres, counts.T, [0.999 * level, np.inf], colors=[shade(strength)])
-    ax.scatter(*figures.some_rows(data).T, s=5, color=DATA, edgecolors="black", linewidths=0.2)
+    dots = figures.some_rows(data)
+    ax.scatter(dots[:, 0], dots[:, 1], s=5, color=DATA, edgecolors="black", linewidths=0.2)
     ax.set_ylim(edges[1][0], edges[1][-1])
 
 

@@ -20,14 +20,14 @@ from switchflow.sampler.distribution import even_points
 from switchflow.sampler.sampler import Sampler
 
 _POINTS = 2**17
-_BINS = 96
+_BINS = 80
 _FRAME_MILLISECONDS = 100
 _FRAMES_AT_THE_END = 10
 
 Frame = tuple[Floats, list[Floats]]
 
 
-@figures.plain_text
+@figures.plain_text()
 def animate(
     model: Sampler | Control,
     given: Any = None,
@@ -54,7 +54,14 @@ def animate(
     if control.dim == 1:
         steps = ax.stairs([0], [0, 1], fill=True, facecolor=shade(0.4), edgecolor=MODEL, lw=1)
     else:
-        image = ax.imshow([[0]], cmap="Greys", norm=PowerNorm(0.6), origin="lower", aspect="auto")
+        image = ax.imshow(
+            [[0]],
+            cmap="Greys",
+            interpolation="nearest",
+            norm=PowerNorm(0.6),
+            origin="lower",
+            aspect="auto",
+        )
 
     def show(index: int) -> list[Any]:
         density, edges = pictures[index]
@@ -67,10 +74,10 @@ def animate(
         ax.set_title(f"Density at t = {times[index]:.4g} of {times[-1]:.4g}")
         return []
 
-    # Laying the figure out once keeps its axes still, and halves the time of a frame.
+    # A fixed layout keeps the axes still from frame to frame.
     show(0)
     figure.set_layout_engine("none")
-    figure.subplots_adjust(left=0.17, right=0.96, bottom=0.12, top=0.92)
+    ax.set_position((0.17, 0.12, 0.79, 0.8))
     order = [*range(len(times)), *[len(times) - 1] * _FRAMES_AT_THE_END]
     return FuncAnimation(figure, show, order, interval=_FRAME_MILLISECONDS)
 
@@ -91,13 +98,15 @@ def _start(model: Sampler | Control, given: Any, domain: Any) -> tuple[Control, 
 
 
 def _frames(control: Control, points: Floats, times: Floats, shown: list[int]) -> list[Frame]:
-    clouds = [points[:, shown].astype(np.float32)]
+    clouds = [points[:, shown]]
     with progress("Moving", len(times) - 1) as advance:
         for start, end in pairwise(times):
             points = _between(control, start, end)(points)
-            clouds.append(points[:, shown].astype(np.float32))
+            clouds.append(points[:, shown])
             advance()
-    boxes = np.array([np.quantile(cloud[::16], [0.002, 0.998], axis=0) for cloud in clouds])
+    boxes = np.array(
+        [np.quantile(cloud[: _POINTS // 16], [0.002, 0.998], axis=0) for cloud in clouds]
+    )
     whole = np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)])
     # The view stays still, unless some frame would be a speck in it.
     still = (np.ptp(whole, axis=0) < 5 * np.ptp(boxes, axis=1)).all()

@@ -22,7 +22,7 @@ _PLACES = 120
 _MOST_LABELS = 50
 
 
-@figures.plain_text
+@figures.plain_text()
 def bands(
     model: Sampler,
     against: str | None = None,
@@ -74,7 +74,7 @@ def bands(
     handles = axes[0, 0].get_legend_handles_labels()[0]
     figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
     others = figures.describe_context([*columns[:k], *columns[k + 1 :]], np.delete(held, k))
-    figure.suptitle(f"Central intervals at {others}" if others else "Central intervals", wrap=True)
+    figures.set_title(figure, f"Central intervals at {others}" if others else "Central intervals")
     return figure
 
 

@@ -16,7 +16,7 @@ _CHANCE = 0.99
 _ACROSS = 4
 
 
-@figures.plain_text
+@figures.plain_text()
 def calibration(result: Calibration, *, targets: str | Iterable[str] | None = None) -> Figure:
     """Rank histograms, and below each the coverage against its nominal level.
 

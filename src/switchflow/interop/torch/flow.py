@@ -38,6 +38,8 @@ class Flow(nn.Module):
             fitting. With 0 it is the pointwise one. No value depends on this.
     """
 
+    _exported_changes: list[Tensor]
+
     def __init__(self, model: Sampler, smoothing: float = SMOOTHING) -> None:
         if not isinstance(model, Sampler):
             raise TypeError(f"Flow takes a Sampler, not a {type(model).__name__}")
@@ -86,7 +88,7 @@ class Flow(nn.Module):
         """The model that the parameters are changes to, which `state_dict` must hold too."""
         model = self.model
         return {
-            "arrays": {name: torch.tensor(v) for name, v in model.flow.to_arrays().items()},
+            "arrays": {name: torch.tensor(v.copy()) for name, v in model.flow.to_arrays().items()},
             "columns": to_json([model.targets.columns, model.givens.columns]),
             "base": model.base,
             "record": model.record,
@@ -200,6 +202,9 @@ class FlowDistribution(Distribution):
 
     def _move(self, points: Tensor, owners: Tensor, to_noise: bool) -> tuple[Tensor, Tensor]:
         contexts = columns.encode_contexts(self.flow.model.givens, self._rows, self._y)
+        if self.flow.model.base == "uniform":
+            # Round contexts are nodes of the grid, where both ReLUs have slope zero: step off them.
+            contexts = contexts + 1e-13 * (1 / np.pi - contexts)
         smoothing = self.flow.smoothing if to_noise else 0.0
         return self.flow.weights(points, contexts, owners, smoothing, to_noise)
 

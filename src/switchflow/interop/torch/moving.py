@@ -26,7 +26,7 @@ class Pieces(NamedTuple):
     @classmethod
     def of(cls, control: Control) -> "Pieces":
         arrays = control.w * control.duration[:, None], control.a, control.b
-        return cls(*map(torch.tensor, arrays))
+        return cls(*(torch.from_numpy(values.copy()) for values in arrays))
 
     def reversed(self) -> "Pieces":
         return Pieces(-self.w.flip(0), self.a.flip(0), self.b.flip(0))

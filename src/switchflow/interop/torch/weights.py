@@ -12,12 +12,14 @@ from switchflow.flow.control import Control
 from switchflow.interop.compact import Compact
 from switchflow.interop.torch.moving import Pieces, array, move, precise
 from switchflow.train.network import Network
-from switchflow.train.recipe import Recipe
+from switchflow.train.recipe import SHARING, Recipe
 
 # How far a weight moves when its parameter moves by 1. Adam steps all parameters alike, at 1e-3 or
 # so, and the motions w of hundreds of pieces add up.
 _UNIT = 2.0
 _MOTION_UNIT = 0.3
+# Fitted weights are near their best and act on sharp features, so they move slower than new ones.
+_FITTED_PACE = 0.25
 # A factor on a and b that is taken out of w keeps the flow, and narrows the boundary term.
 _SHARP = 2.0**60
 
@@ -33,13 +35,18 @@ class Weights(nn.Module):
 
     def __init__(self, to_noise: ConditionalControl, spare: ConditionalControl | None) -> None:
         super().__init__()
-        free = to_noise.coupling[to_noise.context_dim :].any(axis=0)
+        pace = np.where(to_noise.coupling[to_noise.context_dim :].any(axis=0), _FITTED_PACE, 0.0)
+        layer_paces = [_FITTED_PACE] * len(to_noise.layers)
         if spare is not None:
             to_noise = _followed_by(to_noise, spare)
-            free = np.r_[free, np.ones(len(spare.pieces), dtype=bool)]
+            pace = np.r_[pace, np.ones(len(spare.pieces))]
+            layer_paces += [1.0] * len(spare.layers)
         self.context_dim = to_noise.context_dim
         compact = Compact.of(to_noise)
-        first, units = _first_values(to_noise, compact), _units(to_noise, compact, free)
+        first, units = (
+            _first_values(to_noise, compact),
+            _units(to_noise, compact, pace, layer_paces),
+        )
         # Not buffers, which `float()` would round: some biases are small differences of large ones.
         self._first = {name: torch.tensor(values) for name, values in first.items()}
         self._units = {name: torch.tensor(units[name]) for name in first if spare is not None}
@@ -100,8 +107,8 @@ class Weights(nn.Module):
 def spare_pieces(dim: int, context_dim: int, seed: int) -> ConditionalControl:
     """A small untrained network: the identity, with no weight exactly zero that could learn."""
     rng = np.random.default_rng(seed)
-    recipe = Recipe.for_table(1, dim)
-    network = Network(dim, context_dim, replace(recipe, pieces=recipe.pieces // 2, depth=2), rng)
+    recipe = replace(Recipe.for_table(1, dim), pieces=SHARING * max(32, 8 * dim), depth=2)
+    network = Network(dim, context_dim, recipe, rng)
     for weights in network.parameters():
         weights.data += torch.from_numpy(rng.normal(0, 1e-20, weights.shape))
     return network.control()
@@ -125,19 +132,22 @@ def _first_values(flow: ConditionalControl, compact: Compact) -> dict[str, Float
     return values | {"coupling": compact.coupling.values}
 
 
-def _units(flow: ConditionalControl, compact: Compact, free: Mask) -> dict[str, Floats]:
+def _units(
+    flow: ConditionalControl, compact: Compact, pace: Floats, layer_paces: list[float]
+) -> dict[str, Floats]:
     # A piece with no normal is half of a shift, and only its bias should move.
-    bends = np.outer(free & flow.pieces.a.any(axis=1), np.ones(flow.pieces.dim))
-    units = {"w": _MOTION_UNIT * bends, "a": _UNIT * bends, "b": _UNIT * free}
+    bends = np.outer(pace * flow.pieces.a.any(axis=1), np.ones(flow.pieces.dim))
+    units = {"w": _MOTION_UNIT * bends, "a": _UNIT * bends, "b": _UNIT * pace}
     # A feature that its bias makes large needs a weight that moves little.
     biases = np.concatenate([np.zeros(flow.context_dim), *(layer.bias for layer in flow.layers)])
     by_row = _UNIT / np.maximum(abs(biases[:, None]), 1)
-    for depth, block in enumerate(compact.layers):
-        units[f"weight{depth}"] = by_row[block.rows] * (block.values != 0)
-        units[f"bias{depth}"] = np.full(block.values.shape[1], _UNIT)
+    for depth, (block, speed) in enumerate(zip(compact.layers, layer_paces, strict=True)):
+        units[f"weight{depth}"] = speed * by_row[block.rows] * (block.values != 0)
+        units[f"bias{depth}"] = np.full(block.values.shape[1], speed * _UNIT)
     block = compact.coupling
-    steered = np.isin(np.arange(block.values.shape[1]), compact.column[free])
-    return units | {"coupling": by_row[block.rows] * (block.values != 0) * steered}
+    by_column = np.zeros(block.values.shape[1])
+    np.maximum.at(by_column, compact.column, pace)
+    return units | {"coupling": by_row[block.rows] * (block.values != 0) * by_column}
 
 
 def _seamless(flow: ConditionalControl) -> Mask:
@@ -146,7 +156,7 @@ def _seamless(flow: ConditionalControl) -> Mask:
     stretch = np.einsum("kd,kd->k", pieces.a, pieces.w) * pieces.duration
     planes = np.column_stack([pieces.a, pieces.b])
     paired = (planes[1:] == -planes[:-1]).all(axis=1) & (stretch[1:] == stretch[:-1])
-    fixed = ~flow.coupling.any(axis=0)
+    fixed = np.count_nonzero(flow.coupling, axis=0) == 0
     paired &= fixed[1:] & fixed[:-1]
     return (np.r_[paired, False] | np.r_[False, paired])[: len(pieces)]
 

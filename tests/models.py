@@ -1,0 +1,91 @@
+"""Samplers that the tests of adapters and pictures share."""
+
+import warnings
+from functools import cache
+
+import numpy as np
+
+import switchflow as sf
+from switchflow.flow.conditional import ConditionalControl, Layer
+from switchflow.sampler.encodings import warps
+from switchflow.sampler.encodings.cells import Cells, Grid, Levels, PointMass
+from switchflow.sampler.encodings.columns import Category, Constant, Number, Target
+
+SCALE = warps.Standard(0.3, 1.7)
+WARPS = {
+    "standard": ((SCALE,), None, None),
+    "asinh": ((warps.Asinh(0.5, 0.2), SCALE), None, None),
+    "log": ((warps.Log(0.1, 1.0, 1e-9), SCALE), 0.1, None),
+    "log from above": ((warps.Log(7.0, -1.0, 1e-9), SCALE), None, 7.0),
+    "wall": ((warps.Wall(0.1, 1.0, 0.3, 1e-9), SCALE), 0.1, None),
+    "wall above": ((warps.Wall(7.0, -1.0, 0.3, 1e-9), SCALE), None, 7.0),
+    "walls": ((warps.Walls(0.1, 6.3, 2.0, 1e-9), SCALE), 0.1, 6.3),
+    "tails": ((SCALE, warps.Tails(-1.0, 0.5, 1.0)), None, None),
+}
+CELLS = {
+    "grid": Target("x", (SCALE,), Cells(Grid(1.0, 2.0, 10.0))),
+    "counts": Target("x", (SCALE,), Cells(Grid(0.0, 1.0), floor=PointMass(0.0, 1.0)), 0.0),
+    "masses": Target(
+        "x",
+        (SCALE,),
+        Cells(None, (PointMass(0.1, 0.8),), PointMass(-1.1, 1.0), PointMass(1.3, 1.0)),
+        -1.1,
+        1.3,
+    ),
+    "levels": Target("x", (SCALE,), Levels((0.1, 0.7, 5.0)), 0.1, 5.0),
+}
+TARGETS = {name: Target("x", w, None, low, high) for name, (w, low, high) in WARPS.items()} | CELLS
+GIVENS = [
+    *(Number(name, w, 0.2, 6.0) for name, (w, _, _) in WARPS.items()),
+    Constant("year", 2009.0, 2009.0),
+    Category("kind", ("a", "b", "ç")),
+]
+
+
+def random_sampler(*kinds):
+    """Random weights, with these kinds of target and a context column of every kind."""
+    rng, dim, width = np.random.default_rng(0), len(kinds), len(WARPS) + 3
+    layers = tuple(
+        Layer(rng.normal(0, 0.2, (known, 5)), rng.normal(size=5)) for known in (width, width + 5)
+    )
+    w, a = rng.normal(0, 0.3, (12, dim)), rng.normal(size=(12, dim))
+    pieces = sf.Control(w, a, rng.normal(size=12), rng.uniform(0.2, 1, 12))
+    flow = ConditionalControl(pieces, rng.normal(0, 0.1, (width + 10, 12)), layers)
+    targets = [Target(**vars(TARGETS[kind]) | {"name": f"x{j}"}) for j, kind in enumerate(kinds)]
+    return sf.Sampler(flow, targets, GIVENS)
+
+
+def random_contexts(n):
+    """Contexts for `random_sampler`, with the category as its code."""
+    rng = np.random.default_rng(1)
+    numbers = rng.uniform(0.2, 6, (n, len(WARPS)))
+    return np.column_stack([numbers, np.full(n, 2009.0), rng.integers(3, size=n)])
+
+
+def labelled(y):
+    """The same contexts as the sampler's own methods take them."""
+    columns = {column.name: values for column, values in zip(GIVENS, y.T, strict=True)}
+    return columns | {"kind": np.array(GIVENS[-1].labels)[y[..., -1].astype(int)].tolist()}
+
+
+def fan(n, seed=0):
+    """Two targets whose spread grows with the context."""
+    rng = np.random.default_rng(seed)
+    y = rng.uniform(-1, 1, (n, 1))
+    return np.exp(y) * rng.normal(size=(n, 2)) + y * [1, -1], y
+
+
+@cache
+def fitted():
+    return sf.fit(*fan(4000), effort=0.15)
+
+
+@cache
+def boxed():
+    """From a density that vanishes where the context exceeds 0.8."""
+    with warnings.catch_warnings(action="ignore"):
+        return sf.from_density(
+            lambda p: (p[:, 0] < 0.8) * (1 + 0.8 * np.sin(2 * p[:, 0] + p[:, 1])),
+            [(0, 1), (-1, 2)],
+            tol=0.05,
+        )
