@@ -74,7 +74,7 @@ def test_bad_query(linear, bad):
     y[2, 1] = bad
     with pytest.raises(ValueError, match="row 2, column 'y1'"):
         linear.sample(5, y)
-    with pytest.warns(DataWarning, match="1 of 4 rows.*1 in 'y1'"):
+    with pytest.warns(DataWarning, match=r"1 of 4 rows.*1 in 'y1'"):
         scores = linear.log_prob(np.zeros((4, 3)), y)
     assert_array_equal(np.isnan(scores), [False, False, True, False])
 
@@ -113,10 +113,10 @@ def test_failed_simulations_are_dropped_and_counted_alike(rng):
 def test_constant_columns(rng, wobble):
     y, e = rng.normal(size=(2, ROWS))
     constant = (7.0 if wobble == 0 else 1.0) + wobble * rng.normal(size=ROWS)
-    with pytest.warns(DataWarning, match="ignored.*'flat'"):
+    with pytest.warns(DataWarning, match=r"ignored.*'flat'"):
         model = sf.fit(y + e, {"y": y, "flat": constant}, effort=0.05)
     assert_array_equal(*(model.sample(3, q, seed=0) for q in ({"y": 0}, {"y": 0, "flat": 99})))
-    with pytest.raises(ValueError, match="constant.*'flat'"):
+    with pytest.raises(ValueError, match=r"constant.*'flat'"):
         sf.fit({"x": e, "flat": constant}, y)
 
 

@@ -1,5 +1,7 @@
 """Maps that a control realises exactly. Each piece is held for unit time; axes count from 0."""
 
+from itertools import combinations
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -154,7 +156,7 @@ def _rotations_and_triangle(matrix: Floats) -> tuple[list[Control], Floats]:
     """Givens' QR: the upper triangle with a positive diagonal, and the rotations that follow it."""
     triangle, dim = matrix.copy(), len(matrix)
     turns: list[Control] = []
-    for i, j in zip(*np.triu_indices(dim, 1), strict=True):
+    for i, j in combinations(range(dim), 2):
         angle = np.arctan2(triangle[j, i], triangle[i, i])
         triangle = _rotation(-angle, i, j, dim) @ triangle
         # A turn of at most 45 degrees has safe pivots.

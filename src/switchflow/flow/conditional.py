@@ -114,7 +114,7 @@ class ConditionalControl:
         kept = arrays["w"].any(axis=1) & opens
         pieces = Control(**{name: array[kept] for name, array in arrays.items()})
         # A feature matters if a piece reads it, or a unit that matters does.
-        read = self.coupling[:, kept].any(axis=1)
+        read = np.asarray(self.coupling[:, kept].any(axis=1))
         read[: self.context_dim] = True
         layers: list[Layer] = []
         for weight, bias in reversed(self.layers):
@@ -170,7 +170,7 @@ class ConditionalControl:
         expected = (edges[-1], self.pieces.dim), (len(edges) - 1, self.context_dim)
         if (points.shape, contexts.shape) != expected:
             raise ValueError(f"expected shapes {expected}, not {points.shape, contexts.shape}")
-        points = np.require(points, np.float64, "CW")
+        points = np.require(points, np.float64, ["C", "W"])
         moved, log_det = np.empty_like(points), np.empty(len(points) if with_log_det else 0)
         if len(contexts) <= max(_FEW_CONTEXTS, len(points) / _POINTS_PER_CONTEXT):
             flow_groups(

@@ -72,7 +72,7 @@ def chunk_rows(program: Program) -> int:
 
 def flow(program: Program, points: Floats, with_log_det: bool) -> tuple[Floats, Floats]:
     """Move (n, dim) points through the pieces. The log det is empty unless it is asked for."""
-    points = np.require(points, requirements="CW")
+    points = np.require(points, requirements=["C", "W"])
     moved, log_det = np.empty_like(points), np.empty(len(points) if with_log_det else 0)
 
     def work(start: int, stop: int) -> None:

@@ -88,7 +88,7 @@ def fuse(a: Floats, b: Floats, u: Floats, u_back: Floats, s: Floats, runs: Integ
         np.zeros(len(kept), np.int64),
     )
     if len(runs):
-        pieces = (np.require(array, requirements="CW") for array in (a, b, u, u_back, s))
+        pieces = (np.require(array, requirements=["C", "W"]) for array in (a, b, u, u_back, s))
         _fill_tables(fused, tables, runs, moved, *pieces)
     return fused
 
@@ -190,7 +190,7 @@ def _index(knots: Floats, buckets: NDArray[np.uint32]) -> tuple[float, int]:
 
 
 @kernel
-def _bucket(z: float, lowest: float, scale: float, top: float) -> int:
+def _bucket(z: float, lowest: float, scale: float, top: float) -> np.int64:
     place = (z - lowest) * scale
     # Written so that NaN gives 0, as indices are not checked.
     return np.int64(min(place, top) if place > 0 else 0.0)

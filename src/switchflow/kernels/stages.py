@@ -28,7 +28,7 @@ Indices = NDArray[np.uint64]
 
 def flow_fused(fused: Fused, points: Floats, with_log_det: bool) -> tuple[Floats, Floats]:
     """Move (n, dim) points through the stages. The log det is empty unless it is asked for."""
-    points = np.require(points, requirements="CW")
+    points = np.require(points, requirements=["C", "W"])
     moved, log_det = np.empty_like(points), np.empty(len(points) if with_log_det else 0)
     for_each_chunk(
         lambda i, j: _flow_rows(fused, points[i:j], moved[i:j], log_det[i:j]),

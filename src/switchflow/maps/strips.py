@@ -62,7 +62,7 @@ class Strips:
         starts = np.repeat(x, len(back), axis=0) - behind[:, None] * directions
         end, length = self._spans(starts, directions)
         covered = (end <= behind) & (behind - end <= _HALO * length)
-        return covered.reshape(len(x), len(back)).any(axis=1)
+        return np.asarray(covered.reshape(len(x), len(back)).any(axis=1))
 
     def _directions(self, count: int) -> Floats:
         directions = self._rng.normal(size=(count, self._domain.dim))

@@ -136,7 +136,7 @@ class Distribution:
 
     def _log_prob_of_cells(self, x: Floats, contexts: Floats) -> Floats:
         low, high = self._encoded_edges(x)
-        wide = (high - low > (0 if self.dim == 1 else _NARROW_CELL)).any(axis=1)
+        wide = (high - low).max(axis=1) > (0 if self.dim == 1 else _NARROW_CELL)
         scores = np.empty(len(x))
         scores[~wide] = self._log_density(x[~wide], _rows(contexts, ~wide))
         if self.dim == 1:

@@ -16,6 +16,8 @@ def load(path: PathLike) -> Sampler | Control:
         ValueError: The file is not a model file, is damaged, or comes from a later release.
     """
     header, arrays = read_model(path)
+    if header.get("kind") == "checkpoint":
+        raise ValueError(f"{path} is the checkpoint of a fit, not a model: resume that fit")
     try:
         if header["kind"] == "control":
             return Control(**arrays)

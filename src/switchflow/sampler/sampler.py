@@ -130,7 +130,7 @@ class Sampler:
         levels = finite(q, "q")
         if levels.ndim > 1 or not ((levels > 0) & (levels < 1)).all():
             raise ValueError(
-                f"q must be a level or a list of levels strictly within 0 to 1, not {q}"
+                f"q must be a level or a list of levels strictly within 0 to 1, not {levels}"
             )
         y, single = self.read_contexts(given)
         values, dim = self.distribution.quantile(levels.ravel(), y), len(self.target_names)
@@ -142,7 +142,8 @@ class Sampler:
 
     def outside(self, given: Any) -> Mask:
         """Which context rows lie beyond the training range in some column, as (rows,)."""
-        return self.givens.outside(read_rows(given, self.givens.columns, "given")[0]).any(axis=1)
+        y, _ = read_rows(given, self.givens.columns, "given")
+        return np.asarray(self.givens.outside(y).any(axis=1))
 
     def control_at(self, given: Any = None) -> Control:
         """The control on R^d that takes the base noise to the encoded draws at one context."""
@@ -206,7 +207,7 @@ class Sampler:
         if not (gaps[0].any() or gaps[1].any()):
             return x, y, np.ones(len(x), dtype=bool)
         cells, names = np.hstack(gaps), self.target_names + self.given_names
-        complete = ~cells.any(axis=1)
+        complete = np.asarray(~cells.any(axis=1))
         counts = {name: int(n) for name, n in zip(names, cells.sum(axis=0), strict=True) if n}
         message = f"{(~complete).sum()} of {len(x)} rows were not scored; {describe_gaps(counts)}"
         warnings.warn(message, DataWarning, stacklevel=3)
@@ -261,7 +262,7 @@ class Sampler:
 def _refuse(wrong: Mask, values: Floats, names: Sequence[str], problem: str) -> None:
     if wrong.any():
         row, j = np.unravel_index(wrong.argmax(), wrong.shape)
-        raise CellError(int(row), names[j], f"{values[row, j]:.6g} {problem}")
+        raise CellError(int(row), names[int(j)], f"{values[row, j]:.6g} {problem}")
 
 
 def _scatter(values: Floats, complete: Mask) -> Floats:

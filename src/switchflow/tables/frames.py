@@ -19,7 +19,8 @@ def frame_library(values: Any) -> str | None:
 
 def make_frame(columns: Mapping[str, np.ndarray], library: str) -> Any:
     """A data frame of that library."""
-    return nw.from_dict(dict(columns), backend=nw.Implementation.from_string(library)).to_native()
+    backend: Any = library
+    return nw.from_dict(dict(columns), backend=backend).to_native()
 
 
 def named_columns(values: Any, wanted: Sequence[str] = ()) -> dict[str, Any] | None:
@@ -66,7 +67,7 @@ def to_array(values: Any, name: str) -> np.ndarray:
     if hasattr(values, "detach"):
         values = values.detach().cpu().numpy()
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(np.float64).filled(np.nan)
+        values = np.ma.filled(values.astype(np.float64), np.nan)
     try:
         array = np.asarray(values)
     except ValueError as error:

@@ -121,18 +121,19 @@ def copy_keys(rows: Matrices, targets: Targets, places: Integers, whole_rows: bo
         exact[j, np.less(*cells.edges(exact[j]))] = np.nan
     keys, in_cells = hash_rows(exact), np.asarray(np.isnan(exact).all(axis=0))
     if in_cells.any():
-        keys[in_cells] = row_hashes(rows[in_cells]) if whole_rows else places[in_cells]
+        columns = (*rows.x[in_cells].T, *rows.y[in_cells].T)
+        keys[in_cells] = hash_rows(columns) if whole_rows else places[in_cells]
     return keys
 
 
-def row_hashes(rows: Matrices) -> Hashes:
-    """A hash of each row's targets and context."""
-    return hash_rows([*rows.x.T, *rows.y.T])
-
-
-def has_varied_rows(rows: Matrices) -> bool:
-    """Whether no row is so common that holding out all its copies would bias the rest."""
-    return bool(np.unique(row_hashes(rows), return_counts=True)[1].max() <= max(8, len(rows) / 200))
+def has_varied_rows(rows: Matrices, count: int) -> bool:
+    """Whether, in a table of `count` such rows, equal rows would hardly ever arise by chance."""
+    chance = float(count)
+    for column in (*rows.x.T, *rows.y.T):
+        chance *= np.square(np.unique(column, return_counts=True)[1] / len(rows)).sum()
+        if chance < 0.01:
+            return True
+    return False
 
 
 def held_out(keys: Hashes, share: float, rng: np.random.Generator) -> Mask:

@@ -27,6 +27,8 @@ class Network(nn.Module):
     as the identity. Inside, each column is a point, as the kernels want it.
     """
 
+    leaks: Tensor
+
     def __init__(
         self, dim: int, context_dim: int, recipe: Recipe, rng: np.random.Generator
     ) -> None:

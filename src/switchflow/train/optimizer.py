@@ -94,7 +94,9 @@ class Optimizer:
             tensor.data, tensor.grad = weights, gradient
         vectors = self._rotated, self._mean, self._square
         parts = zip(groups, gradients, *map(views, vectors), strict=True)
-        self._matrices = [(_Bases(g.weights.shape), *rest) for g, *rest in parts if g.rotate]
+        self._matrices: list[tuple[Any, ...]] = [
+            (_Bases(g.weights.shape), *rest) for g, *rest in parts if g.rotate
+        ]
 
     def step(self, rate: float, shrink: float, averaging: float) -> None:
         """Use the gradient and clear it. A gradient that is not finite is only cleared.

@@ -64,7 +64,7 @@ def prepare(source: Source, census: Census, effort: float, rng: np.random.Genera
 
     rows = census.sample(census.size)
     judges = training = matrices = Matrices.of(rows, targets, givens)
-    varied = has_varied_rows(matrices)
+    varied = has_varied_rows(matrices, census.rows)
     keys = copy_keys(matrices, targets, rows.places, varied)
     judging, plan = np.zeros(len(rows), dtype=bool), None
     if census.rows <= MAX_REHEARSED_ROWS:

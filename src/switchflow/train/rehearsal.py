@@ -1,17 +1,18 @@
 """Cross-validation for small tables, where a tenth of the rows is too few to judge by."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from switchflow.sampler.encodings.sides import Targets
 from switchflow.train.batches import Matrices, random_ranks, shuffled_batches
 from switchflow.train.hashing import Hashes
+from switchflow.train.loop import train
 from switchflow.train.network import Network
 from switchflow.train.recipe import Recipe
 from switchflow.train.referee import Noise, Referee
 from switchflow.train.start import Start
-from switchflow.train.trainer import Plan, Trainer
+from switchflow.train.trainer import Batch, Plan, Trainer
 
 MAX_REHEARSED_ROWS = 1_500
 _FOLDS = 6
@@ -22,9 +23,21 @@ _JUDGING_ROWS = 450
 class _Fold(Trainer):
     """A run that leaves the judging to the pool of folds."""
 
+    reviewed: Noise | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.reviewed is not None
+
     def review(self, held_out: Noise, seen: Noise) -> None:
         self.adapt(held_out, seen)
-        self.reviewed: Noise | None = held_out
+        self.reviewed = held_out
+
+    def run_to_review(self, batches: Iterator[Batch]) -> Noise:
+        self.reviewed = None
+        train(self, batches, description=None)
+        assert self.reviewed is not None
+        return self.reviewed
 
 
 def rehearse(
@@ -33,11 +46,11 @@ def rehearse(
     targets: Targets,
     recipe: Recipe,
     rng: np.random.Generator,
-    advance: Callable[[], object] = lambda: None,
+    advance: Callable[[int], object],
 ) -> Plan:
     """Run `recipe` on folds in step, and judge them together. Equal `keys` share a fold.
 
-    `advance` is called once for each step of the recipe that is run.
+    `advance` is told of the recipe's steps as they are run.
     """
     folds = random_ranks(keys, rng) % _FOLDS
     runs, batches, log_dets = [], [], []
@@ -58,18 +71,12 @@ def rehearse(
 
     best = untrained = pooled([run.noise(run.held_out) for run in runs])
     referee, shrinks = Referee(untrained, recipe.rows), {}
-    for step in range(1, recipe.steps + 1):
-        for run, source in zip(runs, batches, strict=True):
-            run.reviewed = None
-            run.accumulate(next(source))
-            run.advance()
-        advance()
-        if noises := [run.reviewed for run in runs if run.reviewed]:
-            shrinks[step] = float(np.mean([run.shrink for run in runs]))
-            if referee.review(step, noise := pooled(noises)):
-                best = noise
-            if referee.has_stalled(step, recipe.steps):
-                break
+    while (done := runs[0].step) < recipe.steps and not referee.has_stalled(done, recipe.steps):
+        noise = pooled([run.run_to_review(own) for run, own in zip(runs, batches, strict=True)])
+        advance(runs[0].step - done)
+        shrinks[runs[0].step] = float(np.mean([run.shrink for run in runs]))
+        if referee.review(runs[0].step, noise):
+            best = noise
     steps, noise = (referee.step, best) if referee.beats_start else (0, untrained)
     tails, nll = noise.calibrated(recipe.rows)
     return Plan(steps, shrinks, tails, noise.mean(nll)[0])

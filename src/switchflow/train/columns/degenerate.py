@@ -60,13 +60,14 @@ def _dependences(columns: list[tuple[str, Floats]], targets: int) -> list[str]:
     matrix = matrix - matrix.mean(axis=0)
     scale = abs(matrix).mean(axis=0)
     scale[scale == 0] = 1.0
-    triangle, rounding = np.linalg.qr(matrix / scale, mode="r"), rounding / scale
+    triangle, rounding = np.asarray(np.linalg.qr(matrix / scale, mode="r")), rounding / scale
     first = len(names) - targets
     # The context may be collinear, so the targets are taken against its pseudo-inverse.
     inverse = np.linalg.pinv(triangle[:, :first], rcond=1e-12)
     through = inverse @ triangle[:, first:]
     left = triangle[:, first:] - triangle[:, :first] @ through
-    found, free = [], []
+    found: list[str] = []
+    free: list[int] = []
     for j in range(targets):
         among = np.linalg.lstsq(left[:, free], left[:, j])[0]
         residual = np.linalg.norm(left[:, j] - left[:, free] @ among) / np.sqrt(len(matrix))

@@ -45,7 +45,8 @@ def candidates(values: Floats, kind: str, low: float | None, high: float | None)
         return list(_bounded(values, kind, low, high))
     skewed = [*_from_an_end(values, +1), *_from_an_end(values, -1)]
     heavy = list(_from_the_middle(values))
-    return {"linear": [()], "log": skewed, "heavy": heavy}.get(kind, [(), *heavy, *skewed])
+    forced: dict[str, list[Warps]] = {"linear": [()], "log": skewed, "heavy": heavy}
+    return forced.get(kind, [(), *heavy, *skewed])
 
 
 def positive_candidates(values: Floats) -> list[Warps]:
