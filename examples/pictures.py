@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 import switchflow as sf
 from examples.maps import swirl
@@ -37,7 +38,12 @@ def main(folder: Path) -> None:
     }
     folder.mkdir(exist_ok=True)
     for name, picture in pictures.items():
-        plot.save(picture, folder / name)
+        plot.save(picture, path := folder / name)
+        if path.suffix == ".png":
+            # A palette keeps the files small enough to commit.
+            Image.open(path).convert("RGB").quantize(64, Image.Quantize.FASTOCTREE).save(
+                path, optimize=True
+            )
 
 
 if __name__ == "__main__":

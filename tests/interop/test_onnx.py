@@ -41,7 +41,7 @@ def test_every_encoding_is_reproduced(kind):
     np.testing.assert_allclose(draws(model, noise, y), want, rtol=1e-11, atol=1e-11)
 
 
-@pytest.mark.parametrize("rows", [0, 1, 2047, 2048, 5001])
+@pytest.mark.parametrize("rows", [0, 1, 4095, 4096, 9001])
 def test_a_fitted_model_takes_any_number_of_rows(rows):
     model, noise = models.fitted(), np.random.default_rng(0).normal(size=(rows, 2))
     got = draws(model, noise, np.full((rows, 1), 0.4))

@@ -207,3 +207,13 @@ def test_an_embedding_learns_the_spread_of_a_series():
 def test_an_unusable_embedding_is_refused(given, message):
     with pytest.raises(ValueError, match=message):
         fit_embedding(models.fan(30)[0], given, nn.Linear(2, 2))
+
+
+def test_a_flow_without_context_learns_too():
+    flow, x = Flow.untrained(1), 2 + 0.5 * torch.randn(2000, 1)
+    optimizer = torch.optim.Adam(flow.parameters(), lr=1e-2)
+    for _ in range(100):
+        optimizer.zero_grad()
+        (-flow().log_prob(x[torch.randint(2000, (128,))]).mean()).backward()
+        optimizer.step()
+    assert flow().sample((4000,)).mean() == pytest.approx(2, abs=0.15)

@@ -50,7 +50,9 @@ def test_bands_are_the_models_quantiles_at_the_values_held():
     places, medians = ax.lines[0].get_data()
     at = models.labelled(np.median(shown, axis=0)) | {"log": places[7]}
     assert medians[7] == pytest.approx(model.quantile(0.5, at).item())
-    by_kind = plot.bands(model, "kind").axes[0]
+    by_kind = plot.bands(model, "kind", data=x, given=models.labelled(y)).axes[0]
+    at = models.labelled(np.median(shown, axis=0))
+    assert by_kind.lines[0].get_ydata()[3] == pytest.approx(model.quantile(0.5, at).item())
     assert [label.get_text() for label in by_kind.get_xticklabels()] == ["a", "b", "ç"]
 
 

@@ -7,7 +7,6 @@ import typer
 
 from switchflow.cli.messages import say
 from switchflow.cli.options import At, ModelPath, check_output, load_control
-from switchflow.cli.tables import check_table_output
 
 
 def export(
@@ -45,9 +44,13 @@ def export(
         onnx.export(load(model), output)
     else:
         from switchflow.interop.table import weights_table
-        from switchflow.tables.writing import write_table
+        from switchflow.tables.writing import check_suffix, write_table
 
-        check_table_output(output, model)
+        check_output(output, model)
+        try:
+            check_suffix(output)
+        except ValueError as error:
+            raise ValueError(f"{error}, and an ONNX model's in .onnx") from None
         write_table([weights_table(load_control(model, at))], output)
     if output is not None and str(output) != "-":
         say(f"Wrote {output}")

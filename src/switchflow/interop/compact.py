@@ -10,15 +10,22 @@ from switchflow.flow.conditional import ConditionalControl
 
 @dataclass(frozen=True)
 class Block:
-    """The `rows` of a matrix that are not zero, and their `values`."""
+    """The `rows` of a matrix on the features that are not zero, and their `values`.
+
+    The features come in parts: the context, then each layer's units. `reads` has the same rows as
+    pairs of a part and the rows in it, or None for all of them, so that few need to be copied.
+    """
 
     rows: Integers
     values: Floats
+    reads: list[tuple[int, Integers | None]]
 
     @classmethod
-    def of(cls, matrix: Floats) -> "Block":
-        rows = np.flatnonzero(matrix.any(axis=1))
-        return cls(rows, matrix[rows])
+    def of(cls, matrix: Floats, sizes: list[int]) -> "Block":
+        rows, used = np.flatnonzero(matrix.any(axis=1)), matrix.any(axis=1)
+        parts = enumerate(np.split(used, np.cumsum(sizes)))
+        reads = [(i, None if p.all() else np.flatnonzero(p)) for i, p in parts if p.any()]
+        return cls(rows, matrix[rows], reads)
 
 
 @dataclass(frozen=True)
@@ -38,8 +45,9 @@ class Compact:
         keys = (flow.coupling * mixture).sum(axis=0)
         _, first, column = np.unique(abs(keys), return_index=True, return_inverse=True)
         sign = np.where(keys < 0, -1.0, 1.0)
-        coupling = Block.of(flow.coupling[:, first] * sign[first])
-        return cls([Block.of(layer.weight) for layer in flow.layers], coupling, column, sign)
+        sizes = [flow.context_dim, *(len(layer.bias) for layer in flow.layers)]
+        coupling = Block.of(flow.coupling[:, first] * sign[first], sizes)
+        return cls([Block.of(layer.weight, sizes) for layer in flow.layers], coupling, column, sign)
 
     @property
     def choice(self) -> Integers:

@@ -94,7 +94,7 @@ class Estimator(ConditionalDensityEstimator):
 
 @dataclass(frozen=True)
 class _Builder:
-    """Not a closure, so that an NPE object that holds it can be pickled."""
+    """What sbi calls once, with the training rows of the first round."""
 
     embedding_net: nn.Module | None
     z_score_x: str

@@ -155,5 +155,6 @@ def _draw_steps(ax: Axes, times: Floats, values: Floats) -> None:
     # A few huge weights would flatten the rest.
     sizes = abs(values[values != 0])
     if len(sizes) and sizes.max() > 30 * (typical := np.median(sizes)):
-        ax.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(typical)))
-        ax.locator_params(axis="y", numticks=7)
+        low, high = np.floor(np.log10([typical, sizes.max()]))
+        ax.set_yscale("symlog", linthresh=10**low, linscale=(high - low) / 2)
+        ax.set_yticks([-(10**high), -(10**low), 0, 10**low, 10**high])

@@ -1,6 +1,6 @@
 """Quantile bands of the targets against one context column."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,7 @@ def bands(
     places = _places(column, y[:, k])
     contexts = np.tile(held, (len(places), 1))
     contexts[:, k] = places
+    own = _own_medians(contexts, columns, k, at or {}, y) if isinstance(column, Category) else []
     levels = np.array([0.5, *((1 + side * share) / 2 for share in _BANDS for side in (-1, 1))])
     quantiles = model.distribution.quantile(levels, contexts)
     quantiles[(model.givens.outside(contexts) & model.givens.strict).any(axis=1)] = np.nan
@@ -73,7 +74,10 @@ def bands(
     axes[-1, 0].set_xlabel(column.name)
     handles = axes[0, 0].get_legend_handles_labels()[0]
     figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
-    others = figures.describe_context([*columns[:k], *columns[k + 1 :]], np.delete(held, k))
+    fixed = [j for j in range(len(columns)) if j != k and j not in own]
+    words = [figures.describe_context([columns[j] for j in fixed], held[fixed])]
+    words += [f"each one's median {listed([columns[j].name for j in own], 3)}"] * bool(own)
+    others = " and ".join(filter(None, words))
     figures.set_title(figure, f"Central intervals at {others}" if others else "Central intervals")
     return figure
 
@@ -116,6 +120,16 @@ def _held(model: Sampler, k: int, at: dict[str, Any], y: Floats) -> tuple[Floats
     if at:
         model.read_contexts(dict(zip(model.given_names, labelled, strict=True)))
     return held, matching
+
+
+def _own_medians(
+    contexts: Floats, columns: Sequence[Given], k: int, at: Mapping[str, Any], y: Floats
+) -> list[int]:
+    """Give each category the medians of its own rows, and return the columns so changed."""
+    free = [j for j, c in enumerate(columns) if isinstance(c, Number) and c.name not in at]
+    for code in np.unique(y[:, k]):
+        contexts[int(code), free] = np.median(y[y[:, k] == code][:, free], axis=0)
+    return free if len(y) else []
 
 
 def _typical(column: Given, values: Floats) -> float:

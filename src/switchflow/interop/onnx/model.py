@@ -25,7 +25,7 @@ from switchflow.sampler.sampler import Sampler
 
 OPSET = 17
 
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE = 4096
 # The offsets of one chunk may take this many numbers.
 _MOST_OFFSETS = 2**23
 # A protocol buffer ends at 2 GiB.
@@ -121,11 +121,10 @@ def _moved(flow: ConditionalControl, x: Value, contexts: list[Value]) -> Value:
     weights = sum(block.values.size for block in (*compact.layers, compact.coupling))
     if weights + 2 * pieces.w.size + 4 * len(pieces) > _MOST_WEIGHTS:
         raise ValueError("the model's weights exceed the 2 GiB that an ONNX file holds")
-    # A first row of ones carries every bias.
-    features = xp.concat([ones, *contexts])
+    parts = [xp.concat(contexts or [ones])]
     for block, layer in zip(compact.layers, flow.layers, strict=True):
-        features = xp.concat([features, xp.op("Relu", _affine(block, layer.bias, features))])
-    shared = _affine(compact.coupling, np.zeros(compact.column.max() + 1), features)
+        parts.append(xp.op("Relu", _affine(block, layer.bias, parts, ones)))
+    shared = _affine(compact.coupling, np.zeros(compact.column.max() + 1), parts, ones)
     offsets = xp.concat([shared, -shared])
 
     step = xp.body()
@@ -134,6 +133,7 @@ def _moved(flow: ConditionalControl, x: Value, contexts: list[Value]) -> Value:
         "Gemm", plane, point, step.take(offsets, step.input([1], kind=TensorProto.INT64))
     )
     moved = step.op("Gemm", motion, step.op("Relu", level), point)
+    # A first coordinate that stays 1 carries the biases.
     planes = np.column_stack([pieces.b, pieces.a])[:, None, :]
     motions = np.pad(pieces.increments, ((0, 0), (1, 0)))[:, :, None]
     inputs = xp.concat([ones, x]), planes, motions, whole(compact.choice[:, None])
@@ -141,9 +141,10 @@ def _moved(flow: ConditionalControl, x: Value, contexts: list[Value]) -> Value:
     return xp.take(end, range(1, pieces.dim + 1))
 
 
-def _affine(block: Block, bias: np.ndarray, features: Value) -> Value:
-    read = features.graph.take(features, np.r_[0, block.rows + 1])
-    return features.graph.op("MatMul", np.vstack([bias, block.values]).T.copy(), read)
+def _affine(block: Block, bias: np.ndarray, parts: list[Value], ones: Value) -> Value:
+    xp = ones.graph
+    read = [parts[i] if rows is None else xp.take(parts[i], rows) for i, rows in block.reads]
+    return xp.op("MatMul", np.vstack([bias, block.values]).T.copy(), xp.concat([ones, *read]))
 
 
 def _defined(model: Sampler, chunk: Value, y: list[Value]) -> Value:

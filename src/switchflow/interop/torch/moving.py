@@ -12,8 +12,8 @@ from switchflow.flow.control import Control
 from switchflow.kernels.gradient import BATCH_STEP
 from switchflow.train.pieces import flow_batch
 
-# Few enough that the offsets of a thousand pieces stay in the cache.
-_POINTS_AT_ONCE = 256
+# The offsets take a number for each piece and point of one chunk.
+_POINTS_AT_ONCE = 512
 
 
 class Pieces(NamedTuple):

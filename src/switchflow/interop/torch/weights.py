@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from switchflow.arrays import Floats, Integers, Mask
 from switchflow.flow.conditional import ConditionalControl, Layer
 from switchflow.flow.control import Control
-from switchflow.interop.compact import Compact
+from switchflow.interop.compact import Block, Compact
 from switchflow.interop.torch.moving import Pieces, array, move, precise
 from switchflow.train.network import Network
 from switchflow.train.recipe import SHARING, Recipe
@@ -42,7 +42,7 @@ class Weights(nn.Module):
             pace = np.r_[pace, np.ones(len(spare.pieces))]
             layer_paces += [1.0] * len(spare.layers)
         self.context_dim = to_noise.context_dim
-        compact = Compact.of(to_noise)
+        compact = self._compact = Compact.of(to_noise)
         first, units = (
             _first_values(to_noise, compact),
             _units(to_noise, compact, pace, layer_paces),
@@ -50,7 +50,6 @@ class Weights(nn.Module):
         # Not buffers, which `float()` would round: some biases are small differences of large ones.
         self._first = {name: torch.tensor(values) for name, values in first.items()}
         self._units = {name: torch.tensor(units[name]) for name in first if spare is not None}
-        self._rows = [torch.from_numpy(b.rows) for b in (*compact.layers, compact.coupling)]
         self._choice = torch.from_numpy(compact.choice)
         self._sharpness = torch.from_numpy(np.where(_seamless(to_noise), _SHARP, 1.0))
         self.changes = nn.ParameterDict(
@@ -80,22 +79,23 @@ class Weights(nn.Module):
         """The map to noise as it is now, without PyTorch."""
         values = {name: array(tensor) for name, tensor in self._values().items()}
         layers, known = [], self.context_dim
-        for depth, rows in enumerate(self._rows[:-1]):
+        for depth, block in enumerate(self._compact.layers):
             layers.append(
-                Layer(_full(values[f"weight{depth}"], rows, known), values[f"bias{depth}"])
+                Layer(_full(values[f"weight{depth}"], block.rows, known), values[f"bias{depth}"])
             )
             known += len(layers[-1].bias)
         coupling = np.hstack([values["coupling"], -values["coupling"]])[:, self._choice.numpy()]
         pieces = Control(values["w"], values["a"], values["b"])
-        return ConditionalControl(pieces, _full(coupling, self._rows[-1], known), tuple(layers))
+        return ConditionalControl(
+            pieces, _full(coupling, self._compact.coupling.rows, known), tuple(layers)
+        )
 
     def _shared_offsets(self, values: dict[str, Tensor], contexts: Tensor) -> Tensor:
-        features = contexts.T
-        for depth, rows in enumerate(self._rows[:-1]):
+        parts = [contexts.T]
+        for depth, block in enumerate(self._compact.layers):
             weight, bias = values[f"weight{depth}"], values[f"bias{depth}"]
-            units = torch.addmm(bias[:, None], weight.T, features.index_select(0, rows)).relu_()
-            features = torch.cat([features, units])
-        return values["coupling"].T @ features.index_select(0, self._rows[-1])
+            parts.append(torch.addmm(bias[:, None], weight.T, _read(block, parts)).relu_())
+        return values["coupling"].T @ _read(self._compact.coupling, parts)
 
     def _values(self) -> dict[str, Tensor]:
         return self._first | {
@@ -161,7 +161,15 @@ def _seamless(flow: ConditionalControl) -> Mask:
     return (np.r_[paired, False] | np.r_[False, paired])[: len(pieces)]
 
 
-def _full(values: Floats, rows: Integers | Tensor, count: int) -> Floats:
+def _read(block: Block, parts: list[Tensor]) -> Tensor:
+    read = [
+        parts[i] if rows is None else parts[i].index_select(0, torch.from_numpy(rows))
+        for i, rows in block.reads
+    ]
+    return torch.cat([parts[0][:0], *read])
+
+
+def _full(values: Floats, rows: Integers, count: int) -> Floats:
     matrix = np.zeros((count, values.shape[1]))
-    matrix[np.asarray(rows)] = values
+    matrix[rows] = values
     return matrix
