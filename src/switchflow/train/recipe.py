@@ -38,7 +38,7 @@ class Recipe:
             raise ValueError(f"effort must be a positive number, not {effort}")
         size = rows / 10_000
         # More targets need more pieces, until the pieces' weights outnumber what the rows can fix.
-        pieces = min(max(205 * targets, 512), 5_120 / targets) * np.clip(size**0.3, 0.5, 1.6)
+        pieces = min(max(205 * targets, 640), 5_120 / targets) * np.clip(size**0.3, 0.5, 1.6)
         return cls(
             rows=rows,
             pieces=SHARING * max(round(pieces / SHARING), 4 * targets, 64),

@@ -1,6 +1,7 @@
 """The encoding of each target and context column."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,20 @@ from switchflow.train.columns import shapes
 from switchflow.train.columns.degenerate import is_constant, refuse_degenerate
 from switchflow.train.columns.options import MAX_CATEGORIES, MAX_CONTEXT_WIDTH, Limits
 from switchflow.train.columns.repeats import cells_on_grid, find_cells, find_grid
+from switchflow.train.columns.sharpness import local_spread
 
 # Rows on which warps are compared.
 _SHAPE_ROWS = 10_000
 _QUANTILES = 1_000
 _FORCED = ("linear", "log", "heavy")
+
+
+class _Guide(NamedTuple):
+    """The rows on which warps are compared, and what the context says about the targets there."""
+
+    rows: Integers
+    basis: Floats | None
+    local_spread: float
 
 
 def choose_encodings(
@@ -40,9 +50,12 @@ def choose_encodings(
     values = {name: as_numbers(column, name) for name, column in x.items()}
     contexts = table_matrix(y, givens.columns) if y else np.empty((len(weights), 0))
     refuse_degenerate(values, contexts, givens)
-    basis = _basis(givens.encode(contexts[rows]))
+    encoded, local = givens.encode(contexts[rows]), 1.0
+    if any(limits != (None, None) for limits in bounds.values()):
+        local = local_spread(np.column_stack([column[rows] for column in values.values()]), encoded)
+    guide = _Guide(rows, _basis(encoded), local)
     targets = [
-        _target(name, column, rows, basis, bounds[name], kinds.get(name, "auto"), rng)
+        _target(name, column, guide, bounds[name], kinds.get(name, "auto"), rng)
         for name, column in values.items()
     ]
     return Targets(targets), givens
@@ -75,7 +88,7 @@ def _given(name: str, column: Column, rows: Integers, kind: str) -> Given:
     # Evenly spaced order statistics have the column's shape, and are quicker to try warps on.
     skip = 1 + len(core) // _QUANTILES
     typical = np.r_[core.min(), np.sort(core)[skip // 2 :: skip], core.max()]
-    options = shapes.candidates(typical, kind, None, None)
+    options = shapes.candidates(typical, kind)
     warps = shapes.best_warps(typical, options, shapes.CONTEXT_CREDIT * (kind not in _FORCED))
     known = values[shapes.core_rows(values)] if not warps else values
     warps = shapes.with_tails(shapes.standardised(warps, core), core, scale=0.25)
@@ -107,8 +120,7 @@ def _core(weighted: Floats, everything: Floats) -> Floats:
 def _target(
     name: str,
     values: Floats,
-    rows: Integers,
-    basis: Floats | None,
+    guide: _Guide,
     limits: Limits,
     kind: str,
     rng: np.random.Generator,
@@ -121,14 +133,16 @@ def _target(
         if np.isinf(cells.edges(values)).any(axis=0).mean() > 0.2:
             # Much of the line is then our own filling of the end cells, whose shape means nothing.
             credit = shapes.CONTEXT_CREDIT
-    weighted = line[rows]
+    weighted = line[guide.rows]
     core = weighted[shapes.core_rows(weighted)]
     # A few outliers must not decide the shape: they get tails of their own.
     trimmed = weighted.clip(core.min(), core.max())
-    options, positive = shapes.candidates(trimmed, kind, *walls), []
+    options, positive = shapes.candidates(trimmed, kind, *walls, guide.local_spread), []
     if not cells and walls == (None, None) and kind not in ("linear", "heavy") and values.min() > 0:
         positive = shapes.positive_candidates(trimmed)
-    warps = shapes.best_warps(trimmed, options + positive, credit * (kind not in _FORCED), basis)
+    warps = shapes.best_warps(
+        trimmed, options + positive, credit * (kind not in _FORCED), guide.basis
+    )
     if warps in positive:
         low = 0.0
     has_outliers = not warps and not shapes.core_rows(line).all()

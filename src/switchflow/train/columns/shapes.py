@@ -27,7 +27,10 @@ _WALL_CREDIT = 0.4
 _POSITIVE_CREDIT = 0.03
 # A value is an outlier this many times further from the median than 99% of the others.
 _OUTLIER = 10
+# The widths of a bound's wall to try, over the column's spread. The plainest is this share of the
+# conditional spread: a wall wider than that bends its shape.
 WALL_WIDTHS = (0.04, 0.12, 0.35, 1.0, 10.0)
+PLAIN_WALL = 0.08
 
 
 def core_rows(values: Floats) -> Mask:
@@ -39,10 +42,15 @@ def core_rows(values: Floats) -> Mask:
     return distance <= _OUTLIER * np.quantile(moved, min(0.99, 1 - 3 / len(moved)), method="lower")
 
 
-def candidates(values: Floats, kind: str, low: float | None, high: float | None) -> list[Warps]:
-    """The warps to try on a column, the plainest first. Each opens the bounds that are given."""
+def candidates(
+    values: Floats, kind: str, low: float | None = None, high: float | None = None, local: float = 1
+) -> list[Warps]:
+    """The warps to try on a column, the plainest first. Each opens the bounds that are given.
+
+    `local` is the spread of the conditional distribution, over that of the column.
+    """
     if low is not None or high is not None:
-        return list(_bounded(values, kind, low, high))
+        return list(_bounded(values, kind, low, high, (PLAIN_WALL * local, *WALL_WIDTHS)))
     skewed = [*_from_an_end(values, +1), *_from_an_end(values, -1)]
     heavy = list(_from_the_middle(values))
     forced: dict[str, list[Warps]] = {"linear": [()], "log": skewed, "heavy": heavy}
@@ -74,7 +82,7 @@ def best_warps(
         if i == 0 and warps:
             # Where regression explains little, a wide wall wins merely by making a flat prior look
             # Gaussian, and it bends the thin shapes that the flow would go on to find.
-            scores[i] += _WALL_CREDIT * (_spread(residual) / _spread(centred)) ** 2
+            scores[i] += _WALL_CREDIT * (0.04 + (_spread(residual) / _spread(centred)) ** 2)
         elif i == 0:
             scores[i] += credit
         elif not options[0] and isinstance(warps[0], Log | Wall):
@@ -126,14 +134,13 @@ def _margin(values: Floats, *bounds: float) -> float:
     return float(min(np.quantile(distance, 0.001), np.ptp(values) / 1000))
 
 
-def _bounded(values: Floats, kind: str, low: float | None, high: float | None) -> Iterator[Warps]:
+def _bounded(
+    values: Floats, kind: str, low: float | None, high: float | None, shares: tuple[float, ...]
+) -> Iterator[Warps]:
     spread = _spread(values - values.mean())
     if low is not None and high is not None:
         widths = sorted(
-            {
-                max(min(share * spread, 3 * (high - low)), (high - low) / 400)
-                for share in WALL_WIDTHS
-            }
+            {max(min(share * spread, 3 * (high - low)), (high - low) / 400) for share in shares}
         )
         opened: list[Warps] = [
             (Walls(low, high, width, _margin(values, low, high)),) for width in widths
@@ -141,9 +148,7 @@ def _bounded(values: Floats, kind: str, low: float | None, high: float | None) -
     else:
         bound, side = (low, 1) if high is None else (high, -1)
         assert bound is not None
-        opened = [
-            (Wall(bound, side, share * spread, _margin(values, bound)),) for share in WALL_WIDTHS
-        ]
+        opened = [(Wall(bound, side, share * spread, _margin(values, bound)),) for share in shares]
         opened.append((_log(values, bound, side),))
     if kind == "linear":
         yield opened[0]
@@ -152,6 +157,6 @@ def _bounded(values: Floats, kind: str, low: float | None, high: float | None) -
     else:
         if kind != "heavy":
             yield from opened
-        for further in candidates(warp_forward(np, opened[0], values), kind, None, None):
+        for further in candidates(warp_forward(np, opened[0], values), kind):
             if further:
                 yield (*opened[0], *further)
