@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.patheffects import withStroke
 from scipy.ndimage import gaussian_filter
 
 from switchflow.arrays import Floats, whole_number
@@ -109,7 +110,9 @@ def _histogram(ax: Axes, draws: Floats, data: Floats, edges: Floats) -> None:
     ax.stairs(density(draws, edges), edges, fill=True, facecolor=shade(0.4), edgecolor=MODEL, lw=1)
     if len(data):
         wider = edges[np.r_[0 : len(edges) - 1 : 1 + len(edges) // int(2 + len(data) ** 0.5), -1]]
-        ax.stairs(density(data, wider), wider, color=DATA, linewidth=1.8)
+        # In grey, the outline is what sets this apart from the fill.
+        outline = [withStroke(linewidth=2.4, foreground="black")]
+        ax.stairs(density(data, wider), wider, color=DATA, linewidth=1.4, path_effects=outline)
     ax.set_yticks([])
 
 
