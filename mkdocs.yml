@@ -1,0 +1,65 @@
+site_name: switchflow
+use_directory_urls: false
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+validation:
+  omitted_files: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            members_order: source
+            separate_signature: true
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+  - pymdownx.arithmatex:
+      generic: true
+extra_javascript:
+  - https://cdnjs.cloudflare.com/ajax/libs/mathjax/3.2.2/es5/tex-chtml.min.js
+nav:
+  - index.md
+  - From a table:
+      - fitting.md
+      - columns.md
+      - checking.md
+      - pictures.md
+      - command-line.md
+      - table-files.md
+      - large-tables.md
+  - From a map or a density:
+      - constructing.md
+      - densities.md
+  - With other tools:
+      - sbi.md
+      - pytorch.md
+      - scikit-learn.md
+      - export.md
+  - Mathematics:
+      - mathematics/fitting.md
+      - mathematics/geometric.md
+      - corrections/geometric.md
+      - mathematics/smooth.md
+      - corrections/smooth.md
+  - Benchmarks:
+      - benchmarks/fitting.md
+      - benchmarks/scale.md
+      - benchmarks/adapters.md
+      - benchmarks/geometric.md
+      - benchmarks/smooth.md
+  - Reference:
+      - api.md
+      - limits.md
+      - alternatives.md
+      - model-file.md
+      - architecture.md
