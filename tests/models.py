@@ -21,6 +21,8 @@ WARPS = {
     "wall above": ((warps.Wall(7.0, -1.0, 0.3, 1e-9), SCALE), None, 7.0),
     "walls": ((warps.Walls(0.1, 6.3, 2.0, 1e-9), SCALE), 0.1, 6.3),
     "tails": ((SCALE, warps.Tails(-1.0, 0.5, 1.0)), None, None),
+    "reach": ((warps.Asinh(0.5, 0.2), SCALE, warps.Reach(-1.0, 0.5, 0.7)), None, None),
+    "gaps": ((warps.Gap(-1.0, -9.0, 0.5, -1), warps.Gap(2.0, 5.0, 0.5, 1), SCALE), None, None),
 }
 CELLS = {
     "grid": Target("x", (SCALE,), Cells(Grid(1.0, 2.0, 10.0))),

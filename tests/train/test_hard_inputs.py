@@ -274,3 +274,97 @@ def test_weights(rng):
     weights[3] = -1
     with pytest.raises(ValueError, match=r"row 3.*negative"):
         sf.fit(x, weights=weights)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(50, 200), (100, 100)])
+def test_more_context_columns_than_rows(rng, rows, columns):
+    y = rng.normal(size=(rows + 1_000, columns))
+    x = y[:, 0] + 0.5 * rng.normal(size=len(y))
+    assert nll(sf.fit(x[:rows], y[:rows], effort=0.2), x[rows:], y[rows:]) < 0.73 + 0.2
+
+
+@pytest.mark.parametrize(
+    ("kind", "code", "share"),
+    [("rating", 99, 0.001), ("count", 9_999, 0.05), ("measure", -999, 0.05)],
+)
+def test_a_code_far_from_the_data_leaves_the_gap_empty(rng, kind, code, share):
+    y, e = rng.normal(size=(2, ROWS))
+    plain = {
+        "rating": np.round(3 + y + e).clip(1, 5),
+        "count": rng.poisson(5, ROWS),
+        "measure": y + e,
+    }
+    x = np.where(np.arange(ROWS) < share * ROWS, code, plain[kind])
+    draws = sf.fit(x, y).sample(50, y, seed=0).ravel()
+    assert (draws == code).mean() == pytest.approx(share, rel=0.3, abs=0.003)
+    assert (abs(draws[draws != code]) > 25).mean() < 1e-4
+
+
+def test_draws_on_a_log_scale_have_a_sane_mean(rng):
+    x = -np.exp(1.5 * rng.normal(size=300))
+    draws = sf.fit(x, effort=0.3).sample(1_000_000, seed=0)
+    assert draws.max() < 0
+    assert draws.mean() == pytest.approx(x.mean(), rel=0.5)
+
+
+@pytest.mark.parametrize("copies", [[40] * 50, np.random.default_rng(0).geometric(0.2, 400)])
+def test_replicates_and_sticky_chains_are_not_discrete(rng, copies):
+    x = rng.normal(size=len(copies)).repeat(copies)
+    model = sf.fit(x, x + 0.5 * rng.normal(size=len(x)))
+    new = rng.normal(size=ROWS)
+    assert nll(model, new, new + 0.5 * rng.normal(size=ROWS)) < 0.614 + 0.2
+
+
+@pytest.mark.parametrize("stray", [2.5, 3.0196, 1e20])
+def test_one_stray_cell_does_not_spoil_counts(rng, stray):
+    x = np.r_[stray, rng.poisson(3, ROWS)]
+    model = sf.fit(x, effort=0.3)
+    draws = model.sample(5_000, seed=0)
+    assert_array_equal(draws, np.round(draws))
+    assert model.log_prob([2.0])[0] == pytest.approx(stats.poisson.logpmf(2, 3), abs=0.15)
+    counts = np.arange(7.0)
+    assert_array_equal(model.quantile(model.cdf(counts))[:, 0], counts)
+    assert_array_equal(model.cdf([-np.inf, np.inf]), [0, 1])
+
+
+def test_float32_values_on_a_bound_or_level_keep_their_mass(rng):
+    x = rng.normal(0.05, 0.05, ROWS).clip(0, 0.1).astype(np.float32)
+    model = sf.fit(x, bounds=(0, 0.1), effort=0.05)
+    assert model.log_prob(np.float32([0.1])) == model.log_prob([0.1]) > -3
+    levels = sf.fit(rng.choice([0.1, 0.3, 1, 3, 10], ROWS).astype(np.float32), effort=0.2)
+    assert np.exp(levels.log_prob([0.1, 0.3, 1, 3, 10])).sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("bounds", [(-1e16, 1e16), (-1e30, None)])
+def test_distant_bounds_cost_nothing(rng, bounds):
+    x = rng.normal(size=ROWS)
+    bounded, free = (sf.fit(x, bounds=b, effort=0.05) for b in (bounds, None))
+    assert_array_equal(bounded.sample(100, seed=0), free.sample(100, seed=0))
+    assert bounded.log_prob([-2e30]) == -np.inf
+
+
+def test_rows_are_never_paired_by_guesswork(linear, rng):
+    frame = pd.DataFrame(rng.normal(size=(ROWS, 3)), columns=list("abc"))
+    with pytest.raises(ValueError, match="different orders"):
+        sf.fit(frame[["a"]], frame[["b"]].sample(frac=1, random_state=0))
+    with pytest.raises(ValueError, match="given is missing"):
+        linear.log_prob(frame)
+    with pytest.raises(ValueError, match="no column 'y0'"):
+        linear.sample(1, {"a": 0, "b": 0, "c": 0})
+    assert np.isfinite(linear.sample(5, [1.7e308, 0, -1.7e308])).all()
+
+
+def test_the_ways_people_pass_a_context(rng):
+    frame = pd.DataFrame(rng.normal(size=(ROWS, 3)))
+    labels = [["a", "b ", "b"][i % 3] for i in range(ROWS)]
+    for x, given, names in [
+        (frame, frame.columns[1:], ("1", "2")),
+        (frame, [1], ("1",)),
+        (frame, frame**2, ("y0", "y1", "y2")),
+        (frame, labels, ("y0",)),
+    ]:
+        model = sf.fit(x, given, effort=0.01)
+        assert model.given_names == names
+    assert model.givens.columns[0].labels == ("a", "b")
+    with pytest.warns(DataWarning, match="1 of 2 rows"):
+        model.log_prob(np.zeros(3), {"y0": ["a", pd.NA]})

@@ -9,7 +9,7 @@ import typer
 
 from switchflow.cli.functions import user_functions
 from switchflow.cli.messages import note, say
-from switchflow.cli.options import AsJson, check_output, parse_domain
+from switchflow.cli.options import AsJson, check_model_output, parse_domain
 
 
 def _function(text: str) -> Any:
@@ -77,7 +77,7 @@ def construct(
     with user_functions() as functions:
         target, law = functions.load(phi), functions.optional(density)
         maps, field = functions.optional(path), functions.optional(velocity)
-        check_output(output, *functions.modules)
+        check_model_output(output, *functions.modules)
         built = choice.construct(
             target, boxes, method, pieces, tol, law, p, seed,
             path=maps, velocity=field, low_discrepancy=low_discrepancy,

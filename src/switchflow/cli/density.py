@@ -8,7 +8,7 @@ import typer
 
 from switchflow.cli.functions import user_functions
 from switchflow.cli.messages import say
-from switchflow.cli.options import AsJson, check_output, parse_domain
+from switchflow.cli.options import AsJson, check_model_output, parse_domain
 
 
 def from_density(
@@ -47,7 +47,7 @@ def from_density(
     [box] = parse_domain([domain])
     with user_functions() as functions:
         density = functions.load(target)
-        check_output(output, *functions.modules)
+        check_model_output(output, *functions.modules)
         model = conditional.from_density(density, box, given, tol)
     model.save(output)
     say(f"Wrote {output}")

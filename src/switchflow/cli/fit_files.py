@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from switchflow.cli.messages import note, say
-from switchflow.cli.options import check_output
+from switchflow.cli.options import check_model_output, check_output
 from switchflow.train import interrupts
 
 if TYPE_CHECKING:
@@ -33,13 +32,7 @@ class FitFiles:
         """Refuse, before any long work, paths that cannot or must not be written."""
         if not self.writes:
             return
-        check_output(output := self.output, table)
-        if str(output) == "-":
-            raise ValueError("a model is not written to standard output: name a file after -o")
-        if output.is_file() and output.stat().st_size and not _is_archive(output):
-            raise ValueError(
-                f"{output} exists and is not a model file: remove it, or choose another name"
-            )
+        check_model_output(output := self.output, table)
         if self.checkpoint:
             check_output(self.checkpoint, table)
             if self.checkpoint.resolve() == output.resolve():
@@ -115,7 +108,3 @@ def _is_interrupted(path: Path) -> bool:
         return "interrupted" in read_model(path)[0].get("record", {})
     except (OSError, ValueError):
         return False
-
-
-def _is_archive(path: Path) -> bool:
-    return path.suffix == ".npz" or (path.suffix != ".xlsx" and zipfile.is_zipfile(path))

@@ -2,6 +2,7 @@
 
 import os
 import re
+import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -46,6 +47,19 @@ def check_output(path: Path | None, *inputs: Path | None) -> None:
         raise ValueError(f"cannot write {path}: permission denied")
     if any(_is_read(path, source) for source in inputs if source is not None):
         raise ValueError(f"cannot write {path}: it is also an input, so choose another name")
+
+
+def check_model_output(path: Path | None, *inputs: Path | None) -> None:
+    """As `check_output`, for a model file, which replaces an earlier one and nothing else."""
+    check_output(path, *inputs)
+    if str(path) == "-":
+        raise ValueError("a model is not written to standard output: name a file after -o")
+    if path is None or not path.is_file() or not path.stat().st_size or path.suffix == ".npz":
+        return
+    if path.suffix == ".xlsx" or not zipfile.is_zipfile(path):
+        raise ValueError(
+            f"{path} exists and is not a model file: remove it, or choose another name"
+        )
 
 
 def _is_read(path: Path, source: Path) -> bool:

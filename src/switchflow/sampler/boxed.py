@@ -11,7 +11,7 @@ from switchflow.arrays import Floats, Mask
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.gridded import GriddedControl
 from switchflow.sampler.encodings.columns import Given, Target
-from switchflow.sampler.encodings.sides import Givens, Targets
+from switchflow.sampler.encodings.sides import Givens
 from switchflow.sampler.sampler import Sampler
 
 
@@ -34,20 +34,9 @@ class BoxSampler(Sampler):
         axes = tuple((axis - axis[0]) / (axis[-1] - axis[0]) for axis in nodes)
         gridded = GriddedControl(flow.pieces, flow.coupling, flow.layers, axes)
         super().__init__(gridded, targets, givens, base, record)
-        self.targets = _ClippedTargets(targets)
         if record["refused"]:
             self.givens = _PartialGivens(givens, nodes, record["refused"])
-        self.distribution = replace(self.distribution, targets=self.targets, givens=self.givens)
-
-
-class _ClippedTargets(Targets):
-    """The flow keeps the box, but for rounding and the gates between slabs, 4e-9 wide each."""
-
-    def decode(self, u: Floats, out: Floats | None = None) -> Floats:
-        x = super().decode(u, out)
-        for values, column in zip(x.T, self.columns, strict=True):
-            values.clip(column.low, column.high, out=values)
-        return x
+        self.distribution = replace(self.distribution, givens=self.givens)
 
 
 class _PartialGivens(Givens):

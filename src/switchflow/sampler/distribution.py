@@ -81,7 +81,9 @@ class Distribution:
         """The (m, len(q), d) quantiles of each target."""
         if self.dim == 1:
             # A flow on the line is increasing, so it takes quantiles to quantiles.
-            return self.push(self.base.quantile(q)[:, None], y)
+            # A level at a cell's very top belongs to that cell, whichever way it was rounded.
+            levels = q * (1 - 1e-9) if self.targets.cells else q
+            return self.push(self.base.quantile(levels)[:, None], y)
         z, ranks = self._marginal_noise(), np.ceil(q * MARGINAL_DRAWS).astype(np.int64) - 1
         out = np.empty((len(y), len(q), self.dim))
         return _by_chunk(lambda y, _: np.sort(self.push(z, y), axis=1)[:, ranks], y, y, out, 8)

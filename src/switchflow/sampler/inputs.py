@@ -7,7 +7,7 @@ import numpy as np
 
 from switchflow.arrays import Floats
 from switchflow.sampler.encodings.columns import Category, Constant, Given, Target
-from switchflow.tables.frames import is_single_row, named_columns, to_array, to_table
+from switchflow.tables.frames import frame_library, is_single_row, named_columns, to_array, to_table
 from switchflow.tables.table import Table, count_rows, listed, require_names
 
 PREFIXES = {"x": "x", "given": "y"}
@@ -31,6 +31,10 @@ def read_rows(values: Any, columns: Sequence[Target | Given], argument: str) -> 
         values = {}
     named = named_columns(values, names)
     if named is not None:
+        # For a model fitted on arrays, a frame's order stands in for names. A dictionary's cannot.
+        unnamed = names == default_names(argument, len(names)) and frame_library(values)
+        if unnamed and len(named) == len(names) and named.keys().isdisjoint(names):
+            named = dict(zip(names, named.values(), strict=True))
         return _read_named(named, columns, argument)
     array = to_array(values, argument)
     single = array.ndim < 2 and array.size == len(columns)
@@ -58,9 +62,6 @@ def _read_named(
     named: dict[str, Any], columns: Sequence[Target | Given], argument: str
 ) -> tuple[Floats, bool]:
     names = [column.name for column in columns]
-    fitted_on_arrays = names == default_names(argument, len(names))
-    if fitted_on_arrays and len(named) == len(names) and named.keys().isdisjoint(names):
-        named = dict(zip(names, named.values(), strict=True))
     if named and not columns:
         raise ValueError(f"the model has no context, but {argument} holds {listed(list(named))}")
     require_names([c.name for c in columns if not isinstance(c, Constant)], list(named))

@@ -19,7 +19,7 @@ from switchflow.sampler.encodings.schema import to_json
 from switchflow.sampler.encodings.sides import Givens, Targets
 from switchflow.sampler.inputs import read_rows
 from switchflow.sampler.noise import BASES, entropy
-from switchflow.tables.frames import frame_library, make_frame, named_columns
+from switchflow.tables.frames import frame_library, make_frame, named_columns, require_one_order
 from switchflow.tables.table import CellError, DataWarning, describe_gaps
 
 Seed = int | np.random.Generator | None
@@ -117,8 +117,9 @@ class Sampler:
 
         For several it is (rows, d), each target's own, from 8,192 quasi-random draws.
         """
-        x, y, complete = self.read_pairs(x, given)
-        shares = _scatter(self.distribution.cdf(x, y), complete)
+        x, y, complete = self.read_pairs(x, given, infinite=True)
+        shares = self.distribution.cdf(np.where(np.isinf(x), 0.0, x), y)
+        shares = _scatter(np.where(np.isinf(x), x > 0, shares), complete)
         return shares[:, 0] if len(self.target_names) == 1 else shares
 
     def quantile(self, q: ArrayLike, given: Any = None) -> Any:
@@ -164,6 +165,7 @@ class Sampler:
     def encode(self, x: Any) -> Floats:
         """Targets on the flow's scale. A repeated value goes to the middle of its cell."""
         rows, single = read_rows(x, self.targets.columns, "x")
+        rows = self.targets.snapped(rows)
         _refuse(~np.isfinite(rows), rows, self.target_names, "is not a finite number")
         never = [c.impossible(v) for c, v in zip(self.targets.columns, rows.T, strict=True)]
         _refuse(np.column_stack(never), rows, self.target_names, "is outside the model's support")
@@ -189,21 +191,28 @@ class Sampler:
         header = {"kind": "sampler", "base": self.base, "record": self.record, **columns}
         write_model(path, header, self.flow.to_arrays())
 
-    def read_pairs(self, x: Any, given: Any) -> tuple[Floats, Floats, Mask]:
+    def read_pairs(self, x: Any, given: Any, infinite: bool = False) -> tuple[Floats, Floats, Mask]:
         """The matrices of the rows that have no empty cell, and which rows those are.
 
-        Warns with a count by column of the rest. One context stays one row.
+        Warns with a count by column of the rest. One context stays one row. An infinite target is
+        empty too, unless `infinite`.
         """
-        if given is None and self.given_names and named_columns(x) is not None:
+        require_one_order(x, given)
+        if given is None and not set(self.given_names).isdisjoint(
+            named_columns(x, self.given_names) or ()
+        ):
             given = x
-        x = read_rows(x, self.targets.columns, "x")[0]
+        x = self.targets.snapped(read_rows(x, self.targets.columns, "x")[0])
         y = read_rows(given, self.givens.columns, "given")[0]
         if len(x) == 1:
             x = np.broadcast_to(x, (len(y), x.shape[1]))
         if len(y) not in (1, len(x)):
             raise ValueError(f"given must have 1 row or, like x, {len(x)} rows, not {len(y)}")
         self._refuse_undefined(y)
-        gaps = ~np.isfinite(x), np.broadcast_to(self._gaps(y), (len(x), y.shape[1]))
+        gaps = (
+            np.isnan(x) if infinite else ~np.isfinite(x),
+            np.broadcast_to(self._gaps(y), (len(x), y.shape[1])),
+        )
         if not (gaps[0].any() or gaps[1].any()):
             return x, y, np.ones(len(x), dtype=bool)
         cells, names = np.hstack(gaps), self.target_names + self.given_names

@@ -3,6 +3,7 @@
 import numbers
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -47,6 +48,18 @@ def named_columns(values: Any, wanted: Sequence[str] = ()) -> dict[str, Any] | N
     return {str(column.name): column for column in series}
 
 
+def require_one_order(*parts: Any) -> None:
+    """Refuse pandas objects that hold the same rows in different orders: rows pair by position."""
+    is_pandas = nw.dependencies.is_pandas_dataframe, nw.dependencies.is_pandas_series
+    indexes = [part.index for part in parts if any(test(part) for test in is_pandas)]
+    for one, other in pairwise(indexes):
+        if len(one) == len(other) and not one.equals(other) and one.isin(other).all():
+            raise ValueError(
+                "the indexes hold the same rows in different orders, and rows are paired by "
+                "position: sort both with sort_index(), or drop them with reset_index(drop=True)"
+            )
+
+
 def is_single_row(columns: Mapping[str, Any]) -> bool:
     """Whether every named column is one bare value."""
     return all(_is_scalar(cells) for cells in columns.values())
@@ -82,6 +95,8 @@ def to_array(values: Any, name: str) -> np.ndarray:
 def _wrapped(values: Any) -> Any:
     if values is None or isinstance(values, np.ndarray | list | tuple | dict):
         return None
+    if type(values).__name__ == "RecordBatch":
+        values = nw.dependencies.get_pyarrow().table(values)
     try:
         frame = nw.from_native(values, allow_series=True, pass_through=True)
     except nw.exceptions.DuplicateError as error:
@@ -120,6 +135,8 @@ def _series_column(series: nw.Series[Any], name: str) -> Column:
 
 
 def _object_column(cells: list[Any], name: str) -> Column:
+    if pandas := nw.dependencies.get_pandas():
+        cells = [None if cell is pandas.NA else cell for cell in cells]
     kinds = set(map(type, cells)) - {type(None)}
     if kinds == {str}:
         return Text.of(cells)
@@ -127,7 +144,7 @@ def _object_column(cells: list[Any], name: str) -> Column:
     if not others:
         return np.array(cells, dtype=np.float64)
     for kind in others:
-        if not issubclass(kind, str):
+        if not issubclass(kind, str) and kind.__name__ != "Interval":
             raise ValueError(f"column {name!r} must hold numbers or text, not {kind.__name__}")
     return Text.of(map(_label, cells))
 

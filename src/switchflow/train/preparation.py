@@ -18,6 +18,7 @@ from switchflow.train.trainer import Batch, Plan
 
 _START_ROWS = 30_000
 _SEEN_ROWS = 2_048
+_RARE_ROWS = 10
 # Choosing the encodings expands the categories of all the rows that it is given.
 _EXPANDED_CELLS = 2**24
 
@@ -67,13 +68,19 @@ def prepare(source: Source, census: Census, effort: float, rng: np.random.Genera
     varied = has_varied_rows(matrices, census.rows)
     keys = copy_keys(matrices, targets, rows.places, varied)
     judging, plan = np.zeros(len(rows), dtype=bool), None
-    if census.rows <= MAX_REHEARSED_ROWS:
-        recipe = Recipe.for_table(census.effective_rows, len(rows.x), effort)
+    # Replicates of a few values leave as little to judge by as a small table does.
+    if census.is_whole and (distinct := len(np.unique(keys))) <= MAX_REHEARSED_ROWS:
+        recipe = Recipe.for_table(min(census.effective_rows, 10 * distinct), len(rows.x), effort)
         with progress("Cross-validating", recipe.steps) as advance:
             plan = rehearse(matrices, keys, targets, recipe, rng, advance)
     if plan is None:
         share = held_out_share(census.rows) * census.rows / len(rows)
         judging = held_out(keys, min(share, 0.25), rng)
+        # A category whose only rows were held out would never be learnt.
+        for j in givens.categories:
+            _, firsts, counts = np.unique(matrices.y[:, j], return_index=True, return_counts=True)
+            spared = judging & ~np.isin(keys, keys[firsts[counts < _RARE_ROWS]])
+            judging = spared if spared.any() else judging
         judges, training = matrices[judging], matrices[~judging]
         effective = census.effective_rows * (1 - len(judges) / census.rows)
         recipe = Recipe.for_table(effective, len(rows.x), effort)

@@ -40,7 +40,9 @@ def ridge(design: Floats, values: Floats, rows: float) -> tuple[Floats, Floats]:
 
 def _expected_error(error: Floats, parameters: Floats | float, rows: float) -> Floats:
     """Generalised cross-validation: the squared error on new rows, from that on the fitted ones."""
-    return error / np.maximum(1 - (1 + parameters) / rows, 1e-9) ** 2
+    left = 1 - (1 + parameters) / rows
+    # A fit that nearly interpolates has no error to judge it by.
+    return np.where(left > 0.25, error / np.maximum(left, 0.25) ** 2, np.inf)
 
 
 def _select(gram: Floats, cross: Floats, error: float, rows: float) -> list[int]:

@@ -1,5 +1,6 @@
 """Cross-validation for small tables, where a tenth of the rows is too few to judge by."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -16,6 +17,7 @@ from switchflow.train.trainer import Batch, Plan, Trainer
 
 MAX_REHEARSED_ROWS = 1_500
 _FOLDS = 6
+_SEEN_ROWS = 2_048
 # Folds are run until they have held out this many rows between them.
 _JUDGING_ROWS = 450
 
@@ -52,13 +54,15 @@ def rehearse(
 
     `advance` is told of the recipe's steps as they are run.
     """
-    folds = random_ranks(keys, rng) % _FOLDS
+    ranks = random_ranks(keys, rng)
+    folds, wanted = ranks % _FOLDS, math.ceil(_JUDGING_ROWS * _FOLDS / (ranks.max() + 1))
     runs, batches, log_dets = [], [], []
-    for fold in np.unique(folds)[: -(-_JUDGING_ROWS * _FOLDS // len(rows))]:
+    for fold in np.unique(folds)[:wanted]:
         training, judges = rows[folds != fold], rows[folds == fold]
+        training = training[rng.permutation(len(training))]
         start = Start.fit(training.encoded(targets, rng), training.contexts, training.weights)
         network = Network(rows.x.shape[1], rows.contexts.shape[1], recipe, rng)
-        reviewed = (part.batch(targets, start, rng) for part in (judges, training))
+        reviewed = (part.batch(targets, start, rng) for part in (judges, training[:_SEEN_ROWS]))
         runs.append(_Fold(network, recipe, next(reviewed), next(reviewed)))
         batches.append(shuffled_batches(training, targets, start, recipe.batch, rng))
         log_dets.append(start.log_det)

@@ -8,7 +8,7 @@ import numpy as np
 
 from switchflow.arrays import Floats, Integers
 from switchflow.sampler.inputs import default_names
-from switchflow.tables.frames import named_columns, to_array, to_table
+from switchflow.tables.frames import named_columns, require_one_order, to_array, to_table
 from switchflow.tables.table import (
     CellError,
     Column,
@@ -62,14 +62,19 @@ def _joined(parts: list[Any]) -> Column:
 
 def gather(x: Any, given: Any, target: str | Sequence[str] | None, weights: Any) -> Rows:
     """The rows that the arguments of `fit` describe, empty cells and all."""
+    require_one_order(x, given, weights)
     columns = _columns(x, "x")
-    context = _picked(columns, given) if is_names(given) else _columns(given, "given")
+    by_name = _are_names(given, columns)
+    context = _picked(columns, given) if by_name else _columns(given, "given")
+    if not by_name and all(name.isdigit() for name in (*columns, *context)) and context:
+        # Frames made from arrays both number their columns from 0.
+        columns, context = _unnamed(columns, "x"), _unnamed(context, "given")
     if isinstance(weights, str):
         weight_name, weights = weights, _picked(columns, weights)[weights]
     else:
         weight_name = None
     if target is None:
-        others = {weight_name, *(context if is_names(given) else ())}
+        others = {weight_name, *(context if by_name else ())}
         target = [name for name in columns if name not in others]
     targets = _picked(columns, target)
     check_sizes(list(targets), list(context))
@@ -107,6 +112,21 @@ def is_names(given: Any) -> bool:
     if isinstance(given, list | tuple):
         return len(given) < 20_000 and all(isinstance(name, str) for name in given)
     return isinstance(given, str)
+
+
+def _are_names(given: Any, columns: dict[str, Any]) -> bool:
+    """Whether `given` names columns of x. A list as long as the table is a column itself."""
+    if isinstance(given, str) or type(given).__name__.endswith("Index"):
+        return True
+    if not isinstance(given, list | tuple) or not all(isinstance(n, str | int) for n in given):
+        return False
+    if len(given) == len(next(iter(columns.values()), ())):
+        return len(set(given)) == len(given) and all(str(name) in columns for name in given)
+    return is_names(given) or len(given) < len(columns)
+
+
+def _unnamed(columns: dict[str, Any], argument: str) -> dict[str, Any]:
+    return dict(zip(default_names(argument, len(columns)), columns.values(), strict=True))
 
 
 def _picked(columns: dict[str, Any], names: str | Sequence[str]) -> dict[str, Any]:

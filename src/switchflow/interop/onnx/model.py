@@ -105,10 +105,7 @@ def _draws(model: Sampler, chunk: Value) -> Value:
     columns = zip(model.givens.columns, y, strict=True)
     contexts = [part for column, values in columns for part in column.encode(xp, values)]
     u = _moved(model.flow, xp.take(chunk, range(dim)), contexts)
-    draws = []
-    for j, column in enumerate(model.targets.columns):
-        x = column.decode(xp, xp.take(u, [j]))
-        draws.append(xp.clip(x, column.low, column.high) if isinstance(model, BoxSampler) else x)
+    draws = [column.decode(xp, xp.take(u, [j])) for j, column in enumerate(model.targets.columns)]
     return xp.where(_defined(model, chunk, y), xp.concat(draws), np.nan)
 
 

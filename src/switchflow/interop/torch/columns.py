@@ -70,9 +70,7 @@ def encode_targets(targets: Targets, rows: Tensor, x: Floats) -> tuple[Tensor, T
 def decode_targets(targets: Targets, u: Tensor) -> Tensor:
     """The (n, d) points on the data's side."""
     columns = zip(targets.columns, u.unbind(1), strict=True)
-    x = torch.stack([column.decode(torch, values) for column, values in columns], dim=1)
-    # A sampler on a box also clips, which is not in its columns.
-    return with_gradient(torch.from_numpy(targets.decode(array(u))), x)
+    return torch.stack([column.decode(torch, values) for column, values in columns], dim=1)
 
 
 def with_gradient(value: Tensor, source: Tensor) -> Tensor:

@@ -63,6 +63,11 @@ class Cells:
         return self.grid.spacing if self.grid else 1.0
 
     @property
+    def values(self) -> tuple[float, ...]:
+        """The values of all the point masses."""
+        return tuple(mass.value for mass in (self.floor, *self.masses, self.cap) if mass)
+
+    @property
     def end_widths(self) -> tuple[float, float]:
         """How far the half-infinite cells are filled in training."""
         return self.floor.width if self.floor else 1.0, self.cap.width if self.cap else 1.0

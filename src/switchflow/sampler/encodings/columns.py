@@ -31,7 +31,22 @@ class Target:
     def decode(self, xp: Any, u: Array) -> Array:
         """From the flow's side to the data's, in any array namespace."""
         x = warp_inverse(xp, self.warps, u)
-        return self.cells.inverse(xp, x) if self.cells else x
+        return self.settle(xp, x)
+
+    def settle(self, xp: Any, x: Array) -> Array:
+        """From the warps' side to the data's: into a cell's value, and within the support."""
+        x = self.cells.inverse(xp, x) if self.cells else x
+        return x if self.low is None and self.high is None else xp.clip(x, self.low, self.high)
+
+    @cached_property
+    def aliases(self) -> dict[float, float]:
+        """Each bound and repeated value, under the number that it becomes in or out of float32."""
+        exact = [self.low, self.high, *(self.cells.values if self.cells else ())]
+        aliases = {}
+        for value in (v for v in exact if v is not None and abs(v) < 1e38):
+            single = np.float32(value)
+            aliases[float(str(single)) if float(single) == value else float(single)] = value
+        return {alias: value for alias, value in aliases.items() if alias not in exact}
 
     def beyond(self, x: Floats) -> tuple[Mask, Mask]:
         """Which values lie below the support, and which above it."""
@@ -110,9 +125,9 @@ class Category:
         return f"categories {listed(self.labels)}"
 
     def _code(self, label: str) -> int:
-        """An exact match, or else the only label that differs in case, spaces or number format."""
-        if label in self._exact:
-            return self._exact[label]
+        """An exact match, or else the only label that differs in case or number format."""
+        if label.strip() in self._exact:
+            return self._exact[label.strip()]
         return self._loose.get(_loosely(label), -1)
 
     @cached_property

@@ -14,6 +14,8 @@ _TYPES: dict[str, type] = {
     "wall": warps.Wall,
     "walls": warps.Walls,
     "tails": warps.Tails,
+    "reach": warps.Reach,
+    "gap": warps.Gap,
     "grid": cells.Grid,
     "point_mass": cells.PointMass,
     "cells": cells.Cells,

@@ -20,6 +20,9 @@ class Targets:
         self.columns = tuple(columns)
         self.names = tuple(column.name for column in columns)
         self.cells = {j: column.cells for j, column in enumerate(columns) if column.cells}
+        self._limited = [
+            (j, c) for j, c in enumerate(columns) if c.cells or (c.low, c.high) != (None, None)
+        ]
         self._groups = _stacked({j: column.warps for j, column in enumerate(columns)})
 
     def encode(self, x: Floats, jitter: Floats | float = 0.5) -> tuple[Floats, Floats]:
@@ -42,16 +45,24 @@ class Targets:
         x = np.empty_like(u) if out is None else out
         for group, warps in self._groups:
             x.T[group] = warp_inverse(np, warps, u.T[group])
-        for j, cells in self.cells.items():
-            x[:, j] = cells.inverse(np, x[:, j])
+        for j, column in self._limited:
+            x[:, j] = column.settle(np, x[:, j])
+        return x
+
+    def snapped(self, x: Floats) -> Floats:
+        """The rows, with each bound and repeated value that float32 had rounded put right."""
+        for j, column in self._limited:
+            for alias, value in column.aliases.items():
+                if (found := x[:, j] == alias).any():
+                    x = np.array(x)
+                    x[found, j] = value
         return x
 
     def impossible(self, x: Floats) -> Mask:
         """Which rows hold a value that is never drawn."""
         rows = np.zeros(len(x), dtype=bool)
-        for column, values in zip(self.columns, x.T, strict=True):
-            if column.low is not None or column.high is not None:
-                rows |= column.impossible(values)
+        for j, column in self._limited:
+            rows |= column.impossible(x[:, j])
         return rows
 
 
@@ -80,7 +91,8 @@ class Givens:
             first, last = self._firsts[group[0]], self._firsts[group[-1]]
             in_a_run = last - first == len(group) - 1
             places = slice(first, last + 1) if in_a_run else self._firsts[group]
-            encoded.T[places] = warp_forward(np, warps, block)
+            with np.errstate(over="ignore"):
+                encoded.T[places] = warp_forward(np, warps, block)
         for j in self.categories:
             encoded[np.arange(len(y)), self._firsts[j] + y[:, j].astype(np.int64)] = 1.0
         return encoded

@@ -13,6 +13,7 @@ Array = Any
 
 # sinh and exp of this, times any sane scale, stay finite.
 _MAX_EXPONENT = 500.0
+_HUGE = 1e300
 
 
 class Warp(Protocol):
@@ -152,8 +153,7 @@ class Walls:
         grown = xp.exp(xp.clip(u, -_MAX_EXPONENT, _MAX_EXPONENT))
         far = xp.exp(xp.asarray(-span, dtype=xp.float64))
         # softplus(u) - softplus(u - span), in one logarithm; span is at most a few hundred.
-        x = self.low + self.width * xp.log1p(grown * (1 - far) / (1 + grown * far))
-        return xp.clip(x, self.low, self.high)
+        return self.low + self.width * xp.log1p(grown * (1 - far) / (1 + grown * far))
 
     def describe(self) -> str:
         return f"log-like within {self.width:.3g} of the bounds"
@@ -175,17 +175,82 @@ class Tails:
         inside = xp.clip(x, self.low, self.high)
         if xp is np and (inside == x).all():
             return x
-        return inside + self.scale * xp.asinh((x - inside) / self.scale)
+        beyond = xp.clip(x - inside, -_HUGE, _HUGE)
+        return inside + self.scale * xp.asinh(beyond / self.scale)
 
     def log_slope(self, xp: Any, x: Array) -> Array:
         return Asinh(0.0, 1.0).log_slope(xp, (x - xp.clip(x, self.low, self.high)) / self.scale)
 
     def inverse(self, xp: Any, u: Array) -> Array:
         inside = xp.clip(u, self.low, self.high)
+        if xp is np and (inside == u).all():
+            return u
         return inside + Asinh(0.0, self.scale).inverse(xp, (u - inside) / self.scale)
 
     def describe(self) -> str:
         return ""
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The inverse of `Tails`, to follow a logarithm.
+
+    The flow's tails are power laws, and their exponentials would be absurd draws with no mean.
+    With this, a draw beyond the data's reach grows only as fast as the flow's output does.
+    """
+
+    low: float
+    high: float
+    scale: float
+
+    def forward(self, xp: Any, x: Array) -> Array:
+        return self._tails.inverse(xp, x)
+
+    def log_slope(self, xp: Any, x: Array) -> Array:
+        return -self._tails.log_slope(xp, self.forward(xp, x))
+
+    def inverse(self, xp: Any, u: Array) -> Array:
+        return self._tails.forward(xp, u)
+
+    def describe(self) -> str:
+        return ""
+
+    @property
+    def _tails(self) -> Tails:
+        return Tails(self.low, self.high, self.scale)
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Shrinks an empty stretch between `edge` and `far` to `length`, so that draws skip it.
+
+    `side` is 1 if it lies above the data and -1 if below. The data's own side does not move.
+    """
+
+    edge: float
+    far: float
+    length: float
+    side: float
+
+    def forward(self, xp: Any, x: Array) -> Array:
+        return self._resized(xp, x, abs(self.far - self.edge), self.length)
+
+    def log_slope(self, xp: Any, x: Array) -> Array:
+        ratio = xp.log(xp.asarray(self.length / abs(self.far - self.edge), dtype=xp.float64))
+        return ratio * ((x - self.edge) * (self.far - x) > 0)
+
+    def inverse(self, xp: Any, u: Array) -> Array:
+        return self._resized(xp, u, self.length, abs(self.far - self.edge))
+
+    def describe(self) -> str:
+        return ""
+
+    def _resized(self, xp: Any, x: Array, old: float, new: float) -> Array:
+        depth = xp.clip(self.side * (x - self.edge), 0.0, None)
+        within = xp.clip(depth, None, old)
+        return xp.where(
+            depth > 0, self.edge + self.side * (within * (new / old) + (depth - within)), x
+        )
 
 
 def _inside(xp: Any, distance: Array, margin: float) -> Array:

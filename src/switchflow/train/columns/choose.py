@@ -1,34 +1,23 @@
-"""The encoding of each target and context column."""
+"""The encodings of a table's columns, and the choice for a context column."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
 from switchflow.arrays import Floats, Integers
-from switchflow.sampler.encodings.cells import Cells, Levels, spread
-from switchflow.sampler.encodings.columns import Category, Constant, Given, Number, Target
+from switchflow.sampler.encodings.columns import Category, Constant, Given, Number
 from switchflow.sampler.encodings.sides import Givens, Targets
 from switchflow.sampler.inputs import table_matrix
 from switchflow.tables.table import Column, Table, Text, as_numbers, as_text, listed, parse_number
 from switchflow.train.columns import shapes
 from switchflow.train.columns.degenerate import is_constant, refuse_degenerate
-from switchflow.train.columns.options import MAX_CATEGORIES, MAX_CONTEXT_WIDTH, Limits
-from switchflow.train.columns.repeats import cells_on_grid, find_cells, find_grid
+from switchflow.train.columns.options import FORCED_KINDS, MAX_CATEGORIES, MAX_CONTEXT_WIDTH, Limits
 from switchflow.train.columns.sharpness import local_spread
+from switchflow.train.columns.target import Guide, choose_target
 
 # Rows on which warps are compared.
 _SHAPE_ROWS = 10_000
 _QUANTILES = 1_000
-_FORCED = ("linear", "log", "heavy")
-
-
-class _Guide(NamedTuple):
-    """The rows on which warps are compared, and what the context says about the targets there."""
-
-    rows: Integers
-    basis: Floats | None
-    local_spread: float
 
 
 def choose_encodings(
@@ -53,9 +42,9 @@ def choose_encodings(
     encoded, local = givens.encode(contexts[rows]), 1.0
     if any(limits != (None, None) for limits in bounds.values()):
         local = local_spread(np.column_stack([column[rows] for column in values.values()]), encoded)
-    guide = _Guide(rows, _basis(encoded), local)
+    guide = Guide(rows, _basis(encoded), local)
     targets = [
-        _target(name, column, guide, bounds[name], kinds.get(name, "auto"), rng)
+        choose_target(name, column, guide, bounds[name], kinds.get(name, "auto"), rng)
         for name, column in values.items()
     ]
     return Targets(targets), givens
@@ -89,14 +78,14 @@ def _given(name: str, column: Column, rows: Integers, kind: str) -> Given:
     skip = 1 + len(core) // _QUANTILES
     typical = np.r_[core.min(), np.sort(core)[skip // 2 :: skip], core.max()]
     options = shapes.candidates(typical, kind)
-    warps = shapes.best_warps(typical, options, shapes.CONTEXT_CREDIT * (kind not in _FORCED))
+    warps = shapes.best_warps(typical, options, shapes.CONTEXT_CREDIT * (kind not in FORCED_KINDS))
     known = values[shapes.core_rows(values)] if not warps else values
     warps = shapes.with_tails(shapes.standardised(warps, core), core, scale=0.25)
     return Number(name, warps, float(known.min()), float(known.max()))
 
 
 def _category(name: str, text: Text, forced: bool) -> Category:
-    labels = sorted(text.labels[code] for code in np.unique(text.codes))
+    labels = sorted({text.labels[code].strip() for code in np.unique(text.codes)})
     words = [label for label in labels if parse_number(label) is None]
     if not forced and len(labels) - len(words) > max(12, len(words)):
         cause = f"because of {listed(words, most=3)}" if words else "though every cell is a number"
@@ -115,59 +104,3 @@ def _core(weighted: Floats, everything: Floats) -> Floats:
     """The values that set a column's scale. A rare value may be missing from the weighted ones."""
     values = everything if is_constant(weighted) else weighted
     return values[shapes.core_rows(values)]
-
-
-def _target(
-    name: str,
-    values: Floats,
-    guide: _Guide,
-    limits: Limits,
-    kind: str,
-    rng: np.random.Generator,
-) -> Target:
-    cells = _cells(name, values, limits, kind)
-    line, (low, high), walls, credit = values, limits, limits, shapes.TARGET_CREDIT
-    if cells:
-        line = spread(cells, values, rng.uniform(1e-9, 1, len(values)))[0]
-        (low, high), walls = _support(cells, limits)
-        if np.isinf(cells.edges(values)).any(axis=0).mean() > 0.2:
-            # Much of the line is then our own filling of the end cells, whose shape means nothing.
-            credit = shapes.CONTEXT_CREDIT
-    weighted = line[guide.rows]
-    core = weighted[shapes.core_rows(weighted)]
-    # A few outliers must not decide the shape: they get tails of their own.
-    trimmed = weighted.clip(core.min(), core.max())
-    options, positive = shapes.candidates(trimmed, kind, *walls, guide.local_spread), []
-    if not cells and walls == (None, None) and kind not in ("linear", "heavy") and values.min() > 0:
-        positive = shapes.positive_candidates(trimmed)
-    warps = shapes.best_warps(
-        trimmed, options + positive, credit * (kind not in _FORCED), guide.basis
-    )
-    if warps in positive:
-        low = 0.0
-    has_outliers = not warps and not shapes.core_rows(line).all()
-    warps = shapes.standardised(warps, core)
-    return Target(
-        name, shapes.with_tails(warps, core, 1.0) if has_outliers else warps, cells, low, high
-    )
-
-
-def _cells(name: str, values: Floats, limits: Limits, kind: str) -> Cells | Levels | None:
-    if kind == "auto":
-        return find_cells(values, *limits)
-    if kind != "grid":
-        return None
-    grid = find_grid(np.unique(values))
-    if grid is None:
-        raise ValueError(f"the values of {name!r} are not evenly spaced, so they have no grid")
-    return cells_on_grid(values, grid, *limits)
-
-
-def _support(cells: Cells | Levels, limits: Limits) -> tuple[Limits, Limits]:
-    """The ends of the column's support, and the bounds that are left for a warp to open."""
-    if isinstance(cells, Levels):
-        return (cells.values[0], cells.values[-1]), (None, None)
-    low, high = limits
-    wall_above = None if cells.cap or high is None else float(cells.edges(np.array(high))[1])
-    support = cells.floor.value if cells.floor else low, cells.cap.value if cells.cap else high
-    return support, (None if cells.floor else low, wall_above)

@@ -13,8 +13,9 @@ MAX_CONTEXT_WIDTH = 10_000
 MAX_CATEGORIES = 2_000
 MIN_ROWS = 10
 
-GIVEN_KINDS = ("auto", "linear", "log", "heavy", "category")
-TARGET_KINDS = ("auto", "linear", "log", "heavy", "continuous", "grid")
+FORCED_KINDS = ("linear", "log", "heavy")
+GIVEN_KINDS = ("auto", *FORCED_KINDS, "category")
+TARGET_KINDS = ("auto", *FORCED_KINDS, "continuous", "grid")
 
 Limits = tuple[float | None, float | None]
 

@@ -2,10 +2,14 @@
 
 import numpy as np
 
-from switchflow.arrays import Floats, Integers
+from switchflow.arrays import Floats, Integers, Mask
 from switchflow.sampler.encodings.cells import Cells, Grid, Levels, PointMass
 
 MAX_POINT_MASSES = 64
+# More distinct values than this are replicates of a continuous quantity, not its only levels.
+MAX_LEVELS = 12
+# How far off its grid a value may be, in steps, as 0.333 is from a third.
+_SLACK = 0.003
 # A grid finer than this share of the values' spread is only the precision they were saved with.
 _FINEST_STEP = 1e-4
 # A range is taken to end where the counts fall so slowly that this many more rows were due.
@@ -15,18 +19,37 @@ _MISSING_ROWS = 12
 def find_cells(x: Floats, low: float | None, high: float | None) -> Cells | Levels | None:
     """The cells that a column needs, if any. `low` and `high` are the caller's bounds."""
     values, counts = np.unique(x, return_counts=True)
-    grid = find_grid(values)
+    grid = _grid_despite_strays(values, counts)
     filled = len(values) / (1 + np.ptp(values) / grid.spacing) if grid else 0.0
-    if len(values) <= MAX_POINT_MASSES and counts.min() > 2 and filled < 0.5:
+    if len(values) <= MAX_LEVELS and counts.min() > 2 and filled < 0.5:
         return Levels(tuple(values.tolist()))
     if grid:
         return cells_on_grid(x, grid, low, high)
-    # Resampled rows repeat every value a few times, and make no point mass.
-    usual = min(np.median(counts), 3)
-    at_end = np.isin(values, values[[0, -1]])
-    least = np.where(at_end, 4 * usual, 4 * usual + max(8, 0.002 * len(x)))
-    masses = _point_masses(values, counts, counts >= least, step=0.0)
+    # Replicates, resampling and a sticky chain repeat every value, and make no point mass.
+    rare, middle, common = np.quantile(counts, [0.1, 0.5, 0.9])
+    usual = common if common <= 2 * rare or len(values) > 200 else min(middle, 3)
+    least = 4 * usual + np.where(np.isin(values, values[[0, -1]]), 0, max(8, 0.002 * len(x)))
+    masses = _point_masses(values, counts, (counts >= least) | is_code(values, counts), step=0.0)
     return _cells(None, masses, values[0], values[-1]) if masses else None
+
+
+def is_code(values: Floats, counts: Integers) -> Mask:
+    """Which of the sorted, distinct values is repeated at an end, far from the rest, as -999 is."""
+    codes = np.zeros(len(values), dtype=bool)
+    if len(values) > 3:
+        gaps = values[[1, -1]] - values[[0, -2]]
+        codes[[0, -1]] = (counts[[0, -1]] > 1) & (gaps > 3 * (values[-2] - values[1]))
+    return codes
+
+
+def _grid_despite_strays(values: Floats, counts: Integers) -> Grid | None:
+    """The grid of the repeated values, if it holds all but the odd mistyped or imputed cell."""
+    repeated = values[counts > 2]
+    if 2 < len(repeated) < len(values) and (grid := find_grid(repeated)):
+        strays = abs(grid.snap(np, values) - values) > _SLACK * grid.spacing
+        if counts[strays].sum() <= 0.005 * counts.sum():
+            return grid
+    return find_grid(values)
 
 
 def find_grid(values: Floats) -> Grid | None:
@@ -40,15 +63,19 @@ def find_grid(values: Floats) -> Grid | None:
     # Counting steps gap by gap keeps the smallest gap's own rounding from adding up.
     index = np.r_[0, np.cumsum(np.round(gaps / step))]
     step = (values[-1] - values[0]) / index[-1]
-    if index[-1] > 2**50 or abs(values[0] + index * step - values).max() > 0.01 * step:
+    in_float32 = (values.clip(-1e38, 1e38).astype(np.float32) == values).all()
+    rounding = (2e-7 if in_float32 else 1e-13) * abs(values).max()
+    slack = np.clip(rounding, _SLACK * step, 0.02 * step)
+    if index[-1] > 2**50 or abs(values[0] + index * step - values).max() > slack:
+        return None
+    # One odd value makes a small gap that divides the others by chance; a grid has several.
+    if (np.diff(index) == 1).sum() < min(3, len(gaps) // 2):
         return None
     # Prefer a decimal step, where the values differ from one by rounding alone.
-    in_float32 = (values.clip(-1e38, 1e38).astype(np.float32) == values).all()
-    slack = min(0.01 * step, (2e-7 if in_float32 else 1e-13) * abs(values).max())
     for denominator in 10.0 ** np.arange(10):
         decimal = Grid(round(values[0] * denominator), round(step * denominator), denominator)
         same_step = abs(decimal.spacing / step - 1) < 0.01
-        if same_step and abs(decimal.snap(np, values) - values).max() <= slack:
+        if same_step and abs(decimal.snap(np, values) - values).max() <= min(slack, rounding):
             return decimal
     return Grid(float(values[0]), float(step))
 
@@ -68,6 +95,8 @@ def cells_on_grid(x: Floats, grid: Grid, low: float | None, high: float | None) 
         first = values[0]
     if _ends_abruptly(count_at(values[-1] - step * np.arange(3)), len(values)):
         last = values[-1]
+    codes = is_code(values, counts)
+    first, last = values[0] if codes[0] else first, values[-1] if codes[-1] else last
     # Counts and amounts are never negative.
     near_zero = 0 <= values[0] <= np.ptp(values) and abs(grid.snap(np, 0.0)) < 1e-6 * step
     if first is None and near_zero:
@@ -76,7 +105,7 @@ def cells_on_grid(x: Floats, grid: Grid, low: float | None, high: float | None) 
     spikes = counts >= 5 * neighbours + max(10, 0.002 * len(x))
     ends = [end for end in (first, last) if end is not None]
     masses = {end: PointMass(float(end), step) for end in ends}
-    masses |= _point_masses(values, counts, spikes, step)
+    masses |= _point_masses(values, counts, spikes | codes, step)
     return _cells(grid, masses, first, last)
 
 
@@ -102,9 +131,9 @@ def _point_masses(
     for value, count in zip(values[commonest].tolist(), counts[commonest], strict=True):
         distances = np.sort(abs(others - value)) if len(others) else np.array([np.ptp(values)])
         near = min(count, (len(distances) + 1) // 2)
-        masses[value] = PointMass(
-            value, max(step, float(distances[near - 1] * min(count / near, 3)))
-        )
+        # The empty stretch beside a far value is not a width.
+        span = distances[near - 1] - distances[0] or step or distances[0]
+        masses[value] = PointMass(value, max(step, float(span * min(count / near, 3))))
     return masses
 
 

@@ -8,6 +8,7 @@ from switchflow.arrays import Floats, Mask
 from switchflow.sampler.encodings.warps import (
     Asinh,
     Log,
+    Reach,
     Standard,
     Tails,
     Wall,
@@ -24,7 +25,7 @@ Warps = tuple[Warp, ...]
 TARGET_CREDIT = 0.05
 CONTEXT_CREDIT = 0.25
 _WALL_CREDIT = 0.4
-_POSITIVE_CREDIT = 0.03
+_SIGN_CREDIT = 0.03
 # A value is an outlier this many times further from the median than 99% of the others.
 _OUTLIER = 10
 # The widths of a bound's wall to try, over the column's spread. The plainest is this share of the
@@ -57,12 +58,11 @@ def candidates(
     return forced.get(kind, [(), *heavy, *skewed])
 
 
-def positive_candidates(values: Floats) -> list[Warps]:
-    """Warps that keep the draws of a positive column positive."""
-    return [
-        (_log(values, 0.0, 1),),
-        *((Wall(0.0, 1, w, _margin(values, 0.0)),) for w in np.quantile(values, [0.1, 0.5])),
-    ]
+def one_signed_candidates(values: Floats, side: int) -> list[Warps]:
+    """Warps that keep the draws of a positive (`side` 1) or negative (-1) column so."""
+    widths = np.quantile(abs(values), [0.1, 0.5])
+    walls = ((Wall(0.0, side, float(width), _margin(values, 0.0)),) for width in widths)
+    return [(_log(values, 0.0, side),), *walls]
 
 
 def best_warps(
@@ -86,7 +86,7 @@ def best_warps(
         elif i == 0:
             scores[i] += credit
         elif not options[0] and isinstance(warps[0], Log | Wall):
-            scores[i] += _POSITIVE_CREDIT
+            scores[i] += _SIGN_CREDIT
     return options[int(np.nanargmax(scores))]
 
 
@@ -100,6 +100,15 @@ def with_tails(warps: Warps, core: Floats, scale: float) -> Warps:
     """Standardising warps, followed by logarithmic tails from two spreads beyond the core."""
     low, high = warp_forward(np, warps, np.array([core.min(), core.max()]))
     return (*warps, Tails(float(low - 2), float(high + 2), scale))
+
+
+def with_reach(warps: Warps, values: Floats, stretch: float) -> Warps:
+    """Standardising warps that hold a logarithm, followed by the limit on their draws' growth.
+
+    `stretch` is how many units of that logarithm make one spread.
+    """
+    low, high = warp_forward(np, warps, np.array([values.min(), values.max()]))
+    return (*warps, Reach(float(low - 0.5), float(high + 0.5), max(1 / stretch, 0.25)))
 
 
 def _spread(centred: Floats) -> float:
