@@ -21,13 +21,14 @@ def write() -> None:
     PAGE.write_text(
         template.substitute(
             machine=machine(),
-            accuracy=_accuracy_table(10_000),
-            small=_accuracy_table(1_000),
-            large=_accuracy_table(100_000),
+            accuracy=accuracy_table(10_000),
+            small=accuracy_table(1_000),
+            large=accuracy_table(100_000),
             c2st=_c2st_table(),
             tables=_real_tables(),
             speed=speed_table(),
             times=_times_table(),
+            encodings=_encodings_table(),
             wide=_wide_table(),
         )
     )
@@ -63,7 +64,20 @@ def _times_table() -> str:
     return _table(["Task", "Model", "Fit", "Per draw", "Per `log_prob` row", "One draw"], rows)
 
 
-def _accuracy_table(size: int) -> str:
+def _encodings_table() -> str:
+    def added(run: dict, part: str, whole: str) -> str:
+        own = run[f"switchflow.{part}"]
+        return f"{own / (run[f'switchflow.{whole}'] - own):.0%}"
+
+    rows = [
+        [n, added(r, "decode", "draw"), added(r, "encode", "score")] for n, r in _in_order("speed")
+    ]
+    return _table(["Task", "Added to drawing", "Added to `log_prob`"], rows)
+
+
+def accuracy_table(size: int, only: Sequence[str] | None = None) -> str:
+    """Mean test NLL at that many training rows."""
+
     def scores(contender: str, name: str, figure: str = "nll") -> list[float]:
         runs = store.read(f"accuracy-{contender}").items()
         return [r[figure] for key, r in runs if key.startswith(f"{name}/{size}/") and figure in r]
@@ -73,6 +87,8 @@ def _accuracy_table(size: int) -> str:
 
     rows = []
     for name, task in tasks(Path()).items():
+        if only and name not in only:
+            continue
         ours, nsf = scores("switchflow", name), scores("nsf", name)
         lead = f"{fmean(nsf) - fmean(ours):.3f}" if ours and nsf else MISSING
         aim = LEAD_AIMS[name] if size == 10_000 else 0

@@ -8,6 +8,7 @@ from benchmarks import store
 from benchmarks.contenders import CONTENDERS, Switchflow
 from benchmarks.tasks import Task
 from benchmarks.timing import seconds, use_threads
+from switchflow.sampler.noise import BLOCK
 
 ROWS = 10_000
 DRAWS = {"switchflow": 200_000, "mdn": 200_000, "nsf": 20_000, "cnf": 5_000}
@@ -42,4 +43,12 @@ def _queries(model: Switchflow, draws: int, task: Task) -> dict[str, float]:
         figures["draw" + suffix] = seconds(lambda: model.sample(draws, y[0])) / draws
         figures["score" + suffix] = seconds(lambda: model.log_prob(x, y)) / len(x)
     use_threads(1)
+    if isinstance(model, Switchflow):
+        # One chunk's worth, as the sampler itself encodes them.
+        sampler, x, y = model.model, x[:BLOCK], y[:BLOCK]
+        u = sampler.encode(x)
+        figures["decode"] = seconds(lambda: sampler.targets.decode(u)) / BLOCK
+        figures["encode"] = (
+            seconds(lambda: (sampler.targets.encode(x), sampler.givens.encode(y))) / BLOCK
+        )
     return figures

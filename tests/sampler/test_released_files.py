@@ -1,0 +1,23 @@
+"""Files written in each released format still open, and give what they gave when written."""
+
+import json
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose
+
+import switchflow as sf
+
+FILES = sorted((Path(__file__).parents[1] / "files").glob("v*/*.npz"))
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_released_file_gives_its_results(path):
+    model = sf.load(path)
+    expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
+    if isinstance(model, sf.Control):
+        assert_allclose(model(expected["points"]), expected["moved"])
+        return
+    draws = model.decode(model.control_at(expected["given"])(expected["noise"]))
+    assert_allclose(draws, expected["draws"], atol=1e-12)
+    assert_allclose(model.log_prob(expected["draws"], expected["given"]), expected["log_prob"])
