@@ -39,9 +39,9 @@ def bands(
         against: The name of that column. Leave it out if the model has only one.
         at: Values by name at which other columns are held. One that is left out is held at the
             median or commonest label of the data; without data, at its centre or first label.
-        data: Rows to lay over the bands, as `x` and `given` of `Sampler.log_prob`. Those in
-        given: The context of those rows.
+        data: Rows to lay over the bands, as the `x` of `Sampler.log_prob`. Those in
             another category than the one held are left out.
+        given: The context of those rows.
         targets: The names of those to show. By default all, up to twelve.
     """
     shown, k = figures.chosen_targets(model.target_names, targets), _place(model, against)
