@@ -12,6 +12,8 @@ from switchflow.sampler.encodings.cells import spread
 from switchflow.sampler.encodings.columns import Category, Constant, Given, Number, Target
 from switchflow.sampler.encodings.warps import Warp, warp_forward, warp_inverse, warp_with_log_slope
 
+_MANY_COLUMNS = 16
+
 
 class Targets:
     """The target columns, in the order of the flow's coordinates."""
@@ -30,21 +32,22 @@ class Targets:
 
         `jitter` places repeated values in their cells: one number, or (n, columns with cells).
         """
-        positions, log_jacobian = x.T.copy(), np.zeros(len(x))
+        u, log_jacobian = np.empty(x.shape), np.zeros(len(x))
+        positions = x.copy(order="F") if self.cells else x
         for i, (j, cells) in enumerate(self.cells.items()):
             within = jitter if isinstance(jitter, float) else jitter[:, i]
-            positions[j], log_weight = spread(cells, positions[j], within)
+            positions[:, j], log_weight = spread(cells, x[:, j], within)
             log_jacobian += log_weight
         for group, warps in self._groups:
-            positions[group], log_slopes = warp_with_log_slope(np, warps, positions[group])
+            u.T[_run(group)], log_slopes = warp_with_log_slope(np, warps, _block(positions, group))
             log_jacobian += log_slopes.sum(axis=0)
-        return np.ascontiguousarray(positions.T), log_jacobian
+        return u, log_jacobian
 
     def decode(self, u: Floats, out: Floats | None = None) -> Floats:
         """The (n, d) values on the data's side."""
         x = np.empty_like(u) if out is None else out
         for group, warps in self._groups:
-            x.T[group] = warp_inverse(np, warps, u.T[group])
+            x.T[_run(group)] = warp_inverse(np, warps, _block(u, group))
         for j, column in self._limited:
             x[:, j] = column.settle(np, x[:, j])
         return x
@@ -86,13 +89,8 @@ class Givens:
         """The (m, width) inputs of the flow."""
         encoded = np.zeros((len(y), self.width))
         for group, warps in self._groups:
-            # NumPy is fastest along the longer run: down a few columns, or across many.
-            block = y.T[group] if len(group) < 16 else y.take(group, axis=1).T
-            first, last = self._firsts[group[0]], self._firsts[group[-1]]
-            in_a_run = last - first == len(group) - 1
-            places = slice(first, last + 1) if in_a_run else self._firsts[group]
             with np.errstate(over="ignore"):
-                encoded.T[places] = warp_forward(np, warps, block)
+                encoded.T[_run(self._firsts[group])] = warp_forward(np, warps, _block(y, group))
         for j in self.categories:
             encoded[np.arange(len(y)), self._firsts[j] + y[:, j].astype(np.int64)] = 1.0
         return encoded
@@ -100,6 +98,17 @@ class Givens:
     def outside(self, y: Floats) -> Mask:
         """Which cells lie beyond the range that the model knows."""
         return (y < self._low) | (y > self._high)
+
+
+def _run(columns: Integers) -> slice | Integers:
+    """Increasing column numbers as a slice where they are consecutive, which copies nothing."""
+    first, last = int(columns[0]), int(columns[-1])
+    return slice(first, last + 1) if last - first == len(columns) - 1 else columns
+
+
+def _block(rows: Floats, columns: Integers) -> Floats:
+    """Those columns as (k, n). NumPy is fastest along long runs: down a few, or across many."""
+    return rows.T[columns] if len(columns) < _MANY_COLUMNS else rows[:, _run(columns)].T
 
 
 def _stacked(chains: Mapping[int, tuple[Warp, ...]]) -> list[tuple[Integers, tuple[Warp, ...]]]:

@@ -269,8 +269,8 @@ def warp_forward(xp: Any, warps: tuple[Warp, ...], x: Array) -> Array:
 
 
 def warp_with_log_slope(xp: Any, warps: tuple[Warp, ...], x: Array) -> tuple[Array, Array]:
-    """Apply the warps in turn, and add up the logs of their slopes."""
-    log_slope = xp.zeros_like(x)
+    """Apply the warps in turn, and add up the logs of their slopes, which broadcast against x."""
+    log_slope = 0.0
     for warp in warps:
         log_slope, x = log_slope + warp.log_slope(xp, x), warp.forward(xp, x)
     return x, log_slope

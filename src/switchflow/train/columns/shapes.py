@@ -78,7 +78,7 @@ def best_warps(
         residual = centred = warped - warped.mean()
         if basis is not None:
             residual = centred - basis @ (basis.T @ centred)
-        scores[i] = log_slope.mean() - np.log(_spread(residual))
+        scores[i] = np.mean(log_slope) - np.log(_spread(residual))
         if i == 0 and warps:
             # Where regression explains little, a wide wall wins merely by making a flat prior look
             # Gaussian, and it bends the thin shapes that the flow would go on to find.
