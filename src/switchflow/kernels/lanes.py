@@ -165,6 +165,26 @@ def total(_: Any, value: Any) -> Any:
     return value.dtype(value), generate
 
 
+@intrinsic
+def bits_above(_: Any, value: Any, threshold: Any) -> Any:
+    """For float64 lanes: a uint64 whose bit i says whether lane i is above the threshold."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        limit = _broadcast(context, builder, values[1], threshold, value)
+        bits = builder.bitcast(builder.fcmp_ordered(">", values[0], limit), ir.IntType(value.count))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.uint64(value, threshold), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set in a uint64 other than zero."""
+    return types.uint64(types.uint64), lambda _, builder, __, v: builder.cttz(
+        v[0], cgutils.true_bit
+    )
+
+
 @kernel
 def aligned_empty(size: int, dtype: Any) -> np.ndarray:
     """Memory that starts on a cache line: lanes that straddle two lines load at half the speed."""

@@ -9,8 +9,10 @@ from switchflow.kernels.lanes import (
     WIDTH,
     add,
     aligned_empty,
+    bits_above,
     fma,
     load,
+    lowest_bit,
     relu,
     splat,
     store,
@@ -85,10 +87,12 @@ def _gather_beyond(first_knot: float, size: int, z: Floats, places: Indices) -> 
     """Keep the z that a table moves, with their places in the tiles; return how many."""
     count = np.uint64(0)
     for t in range(len(z) // WIDTH):
-        for i in range(np.uint64(WIDTH)):
-            level = z[np.uint64(t * WIDTH) + i]
-            z[count], places[count] = level, np.uint64(t * size) + i
-            count += np.uint64(level > first_knot)
+        beyond = bits_above(load(z, t * WIDTH), first_knot)
+        while beyond:
+            i = lowest_bit(beyond)
+            z[count], places[count] = z[np.uint64(t * WIDTH) + i], np.uint64(t * size) + i
+            count += np.uint64(1)
+            beyond &= beyond - np.uint64(1)
     return int(count)
 
 
