@@ -38,8 +38,8 @@ def test_values_are_the_samplers_with_and_without_gradients(kind, others):
     with torch.no_grad():
         torch.testing.assert_close(at.log_prob(x), want)
         # Close to a bound, rounding x to float32 really changes its density.
-        single = at.log_prob(x.float())
-        torch.testing.assert_close(single.median(), want.float().median(), atol=0.01, rtol=0)
+        rounded = np.array([model.log_prob(v, models.labelled(y)) for v in x.float().numpy()])
+        torch.testing.assert_close(at.log_prob(x.float()), torch.tensor(rounded).float())
 
 
 @pytest.mark.parametrize("kind", models.WARPS)

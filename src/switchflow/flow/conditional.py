@@ -61,12 +61,9 @@ class ConditionalControl:
             )
 
     @classmethod
-    def from_joint(cls, control: Control, given: int) -> "ConditionalControl":
-        """Split a control on (y, x) that never moves y, its first `given` coordinates."""
-        if control.w[:, :given].any():
-            raise ValueError(f"the control moves its first {given} coordinates")
-        pieces = Control(control.w[:, given:], control.a[:, given:], control.b, control.duration)
-        return cls(pieces, control.a[:, :given].T.copy())
+    def ignoring_context(cls, control: Control, context_dim: int) -> "ConditionalControl":
+        """The same `control` at every context of that many columns."""
+        return cls(control, np.zeros((context_dim, len(control))))
 
     @classmethod
     def shift(
@@ -101,7 +98,7 @@ class ConditionalControl:
     def then(self, other: "Control | ConditionalControl") -> "ConditionalControl":
         """This control followed by `other`. Where both have layers, they must be the same ones."""
         if isinstance(other, Control):
-            other = ConditionalControl(other, np.zeros((self.context_dim, len(other))))
+            other = ConditionalControl.ignoring_context(other, self.context_dim)
         known = max(len(self.coupling), len(other.coupling))
         parts = [np.pad(c.coupling, ((0, known - len(c.coupling)), (0, 0))) for c in (self, other)]
         layers = self.layers or other.layers

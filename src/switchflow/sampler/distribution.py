@@ -113,16 +113,23 @@ class Distribution:
         edges: Integers = np.arange(len(contexts) + 1) * (len(u) if len(contexts) == 1 else repeats)
         return self.flow.reversed.move(u, contexts, edges, with_log_det=True)
 
-    def _log_density(self, x: Floats, contexts: Floats, jitter: Floats | None = None) -> Floats:
+    def log_density_at(
+        self, x: Floats, contexts: Floats, repeats: int = 1, jitter: Floats | float = 0.5
+    ) -> Floats:
+        """The log density at one place in each row's cell, by default its centre.
+
+        The contexts are encoded, and each has `repeats` rows of `x`. The support is not checked.
+        """
+        u, log_jacobian = self.targets.encode(x, jitter)
+        z, log_det = self._pull(u, contexts, repeats)
+        return self.base.log_density(z) + log_det + log_jacobian
+
+    def _log_mean_density(self, x: Floats, contexts: Floats, jitter: Floats) -> Floats:
         """The log of the density's mean over each row's cell, at the given points of the cell."""
-        if jitter is None:
-            u, log_jacobian = self.targets.encode(x)
-            z, log_det = self._pull(u, contexts)
-            return self.base.log_density(z) + log_det + log_jacobian
-        count = len(jitter)
-        u, log_jacobian = self.targets.encode(x.repeat(count, axis=0), np.tile(jitter, (len(x), 1)))
-        z, log_det = self._pull(u, contexts, count)
-        terms = (self.base.log_density(z) + log_det + log_jacobian).reshape(len(x), count)
+        count, places = len(jitter), np.tile(jitter, (len(x), 1))
+        terms = self.log_density_at(x.repeat(count, axis=0), contexts, count, places).reshape(
+            -1, count
+        )
         peak = terms.max(axis=1)
         return peak + np.log(np.exp(terms - peak[:, None]).mean(axis=1))
 
@@ -131,7 +138,7 @@ class Distribution:
         if self.targets.cells:
             scores = self._log_prob_of_cells(x, contexts)
         else:
-            scores = self._log_density(x, contexts)
+            scores = self.log_density_at(x, contexts)
         # NaN comes only from overflow, at a value too far out to have any density in float64.
         scores[self.targets.impossible(x) | np.isnan(scores)] = -np.inf
         return scores
@@ -140,7 +147,7 @@ class Distribution:
         low, high = self._encoded_edges(x)
         wide = (high - low).max(axis=1) > (0 if self.dim == 1 else _NARROW_CELL)
         scores = np.empty(len(x))
-        scores[~wide] = self._log_density(x[~wide], _rows(contexts, ~wide))
+        scores[~wide] = self.log_density_at(x[~wide], _rows(contexts, ~wide))
         if self.dim == 1:
             ends = self._noise_at(np.hstack([low, high])[wide], _rows(contexts, wide))
             scores[wide] = self.base.log_mass(*ends.T) - np.log(self.targets.cells[0].unit)
@@ -149,7 +156,7 @@ class Distribution:
         rows = np.flatnonzero(wide)
         for start in range(0, len(rows), BLOCK // CELL_POINTS):
             part = rows[start : start + BLOCK // CELL_POINTS]
-            scores[part] = self._log_density(x[part], _rows(contexts, part), jitter)
+            scores[part] = self._log_mean_density(x[part], _rows(contexts, part), jitter)
         return scores
 
     def _exact_cdf(self, x: Floats, y: Floats) -> Floats:

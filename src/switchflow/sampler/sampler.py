@@ -20,7 +20,7 @@ from switchflow.sampler.encodings.sides import Givens, Targets
 from switchflow.sampler.inputs import read_rows
 from switchflow.sampler.noise import BASES, entropy
 from switchflow.tables.frames import frame_library, make_frame, named_columns, require_one_order
-from switchflow.tables.table import CellError, DataWarning, describe_gaps
+from switchflow.tables.table import DataWarning, describe_gaps, refuse_cells
 
 Seed = int | np.random.Generator | None
 
@@ -166,9 +166,11 @@ class Sampler:
         """Targets on the flow's scale. A repeated value goes to the middle of its cell."""
         rows, single = read_rows(x, self.targets.columns, "x")
         rows = self.targets.snapped(rows)
-        _refuse(~np.isfinite(rows), rows, self.target_names, "is not a finite number")
+        refuse_cells(~np.isfinite(rows), rows, self.target_names, "is not a finite number")
         never = [c.impossible(v) for c, v in zip(self.targets.columns, rows.T, strict=True)]
-        _refuse(np.column_stack(never), rows, self.target_names, "is outside the model's support")
+        refuse_cells(
+            np.column_stack(never), rows, self.target_names, "is outside the model's support"
+        )
         encoded = self.targets.encode(rows)[0]
         return encoded[0] if single else encoded
 
@@ -228,7 +230,7 @@ class Sampler:
     def read_contexts(self, given: Any) -> tuple[Floats, bool]:
         """The checked matrix of contexts, and whether it came as one bare row."""
         y, single = read_rows(given, self.givens.columns, "given")
-        _refuse(self._gaps(y), y, self.given_names, "is empty or not finite")
+        refuse_cells(self._gaps(y), y, self.given_names, "is empty or not finite")
         outside = self.givens.outside(y)
         if outside.any():
             self._refuse_undefined(y)
@@ -245,7 +247,7 @@ class Sampler:
     def _refuse_undefined(self, y: Floats) -> None:
         if self.givens.strict.any():
             undefined = self.givens.outside(y) & self.givens.strict
-            _refuse(undefined, y, self.given_names, "is outside the model's domain")
+            refuse_cells(undefined, y, self.given_names, "is outside the model's domain")
 
     def _library_for(self, given: Any) -> str | None:
         """The library whose frame answers this input, or None for an array."""
@@ -266,12 +268,6 @@ class Sampler:
 
     def _frame(self, values: Floats, library: str, labels: dict[str, Any]) -> Any:
         return make_frame(self._columns(values, labels), library)
-
-
-def _refuse(wrong: Mask, values: Floats, names: Sequence[str], problem: str) -> None:
-    if wrong.any():
-        row, j = np.unravel_index(wrong.argmax(), wrong.shape)
-        raise CellError(int(row), names[int(j)], f"{values[row, j]:.6g} {problem}")
 
 
 def _scatter(values: Floats, complete: Mask) -> Floats:

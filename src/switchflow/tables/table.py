@@ -62,6 +62,13 @@ def is_empty(column: Column) -> Mask:
     return column.codes < 0 if isinstance(column, Text) else ~np.isfinite(column)
 
 
+def refuse_cells(wrong: Mask, values: Floats, names: Sequence[str], problem: str) -> None:
+    """Raise a `CellError` for the first `wrong` cell of a matrix, if there is one."""
+    if wrong.any():
+        row, j = map(int, np.unravel_index(wrong.argmax(), wrong.shape))
+        raise CellError(row, names[j], f"{values[row, j]:.6g} {problem}")
+
+
 def count_rows(table: Table) -> int:
     """The length that the columns share."""
     lengths = {name: len(column) for name, column in table.items()}

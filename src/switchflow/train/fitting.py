@@ -19,6 +19,7 @@ from switchflow.train.feeding import Feed
 from switchflow.train.loop import train, training_mode
 from switchflow.train.network import Network
 from switchflow.train.preparation import Preparation, prepare
+from switchflow.train.recipe import check_effort
 from switchflow.train.sources import Source, open_source
 from switchflow.train.team import Team, WorkerLostError, joined_team
 from switchflow.train.trainer import Batch, Trainer
@@ -68,8 +69,7 @@ def fit(
         KeyboardInterrupt: Ctrl-C. Once training has begun, its `model` is the best one so far.
         ConnectionError: Another worker was lost.
     """
-    if not 0 < effort < np.inf:
-        raise ValueError(f"effort must be a positive number, not {effort}")
+    check_effort(effort)
     streams = np.random.default_rng(whole_number(seed, "seed")).integers(2**63, size=4).tolist()
     sample_seed, start_seed, network_seed, feed_seed = streams
     source = open_source(x, given, target, weights, bounds, encodings)

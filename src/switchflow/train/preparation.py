@@ -14,10 +14,9 @@ from switchflow.train.recipe import Recipe
 from switchflow.train.rehearsal import MAX_REHEARSED_ROWS, rehearse
 from switchflow.train.sources import Source
 from switchflow.train.start import Start
-from switchflow.train.trainer import Batch, Plan
+from switchflow.train.trainer import SEEN_ROWS, Batch, Plan
 
 _START_ROWS = 30_000
-_SEEN_ROWS = 2_048
 _RARE_ROWS = 10
 # Choosing the encodings expands the categories of all the rows that it is given.
 _EXPANDED_CELLS = 2**24
@@ -87,7 +86,7 @@ def prepare(source: Source, census: Census, effort: float, rng: np.random.Genera
 
     some = training[rng.permutation(len(training))[:_START_ROWS]]
     start = Start.fit(some.encoded(targets, rng), some.contexts, some.weights)
-    seen = some[:_SEEN_ROWS].batch(targets, start, rng)
+    seen = some[:SEEN_ROWS].batch(targets, start, rng)
     return Preparation(
         targets=targets,
         givens=givens,

@@ -8,6 +8,12 @@ SHARING = 4
 """Consecutive pieces whose biases the context moves together, like the knots of one spline."""
 
 
+def check_effort(effort: float) -> None:
+    """Refuse an effort that gives no number of steps."""
+    if not 0 < effort < np.inf:
+        raise ValueError(f"effort must be a positive number, not {effort}")
+
+
 @dataclass(frozen=True)
 class Recipe:
     """What one fit does.
@@ -34,8 +40,7 @@ class Recipe:
     @classmethod
     def for_table(cls, rows: float, targets: int, effort: float = 1.0) -> "Recipe":
         """The default for that many rows and targets. `effort` scales the number of steps."""
-        if not 0 < effort < np.inf:
-            raise ValueError(f"effort must be a positive number, not {effort}")
+        check_effort(effort)
         size = rows / 10_000
         # More targets need more pieces, until the pieces' weights outnumber what the rows can fix.
         pieces = min(max(205 * targets, 640), 5_120 / targets) * np.clip(size**0.3, 0.5, 1.6)

@@ -13,11 +13,10 @@ from switchflow.train.network import Network
 from switchflow.train.recipe import Recipe
 from switchflow.train.referee import Noise, Referee
 from switchflow.train.start import Start
-from switchflow.train.trainer import Batch, Plan, Trainer
+from switchflow.train.trainer import SEEN_ROWS, Batch, Plan, Trainer
 
 MAX_REHEARSED_ROWS = 1_500
 _FOLDS = 6
-_SEEN_ROWS = 2_048
 # Folds are run until they have held out this many rows between them.
 _JUDGING_ROWS = 450
 
@@ -62,7 +61,7 @@ def rehearse(
         training = training[rng.permutation(len(training))]
         start = Start.fit(training.encoded(targets, rng), training.contexts, training.weights)
         network = Network(rows.x.shape[1], rows.contexts.shape[1], recipe, rng)
-        reviewed = (part.batch(targets, start, rng) for part in (judges, training[:_SEEN_ROWS]))
+        reviewed = (part.batch(targets, start, rng) for part in (judges, training[:SEEN_ROWS]))
         runs.append(_Fold(network, recipe, next(reviewed), next(reviewed)))
         batches.append(shuffled_batches(training, targets, start, recipe.batch, rng))
         log_dets.append(start.log_det)

@@ -42,7 +42,7 @@ class Start:
         residuals = u - contexts @ slopes
         mean = shares @ residuals
         spread = np.maximum(np.sqrt(shares @ (residuals - mean) ** 2), _LEAST_SPREAD)
-        untangled = ConditionalControl(untangle, np.zeros((contexts.shape[1], len(untangle))))
+        untangled = ConditionalControl.ignoring_context(untangle, contexts.shape[1])
         centred = untangled.then(ConditionalControl.shift(-slopes, -mean))
         return cls(centred.then(blocks.affine(np.diag(1 / spread))), spread)
 

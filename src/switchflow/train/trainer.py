@@ -17,6 +17,9 @@ from switchflow.train.recipe import Recipe
 from switchflow.train.referee import Noise, Referee
 from switchflow.train.tails import Tails
 
+SEEN_ROWS = 2_048
+"""The most training rows to give a trainer as `seen`."""
+
 _REVIEWS = 20
 _WARM_UP = 0.05
 _AVERAGING = 0.1

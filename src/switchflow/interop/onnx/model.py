@@ -70,7 +70,7 @@ def to_onnx(model: Sampler | Control) -> ModelProto:
 
 def _control_graph(control: Control) -> GraphProto:
     graph, shape = Graph(), ["rows", control.dim]
-    flow = ConditionalControl(control, np.zeros((0, len(control))))
+    flow = ConditionalControl.ignoring_context(control, 0)
     points = graph.input(shape, "points")
     moved = _by_chunk(points, control.dim, _ROWS_AT_ONCE, lambda x: _moved(flow, x, []))
     return graph.finish(moved, shape, "moved")

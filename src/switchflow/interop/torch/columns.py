@@ -6,11 +6,9 @@ from torch import Tensor
 
 from switchflow.arrays import Floats
 from switchflow.interop.torch.moving import array, needs_gradient, precise
-from switchflow.sampler.encodings.cells import Cells, Levels
-from switchflow.sampler.encodings.columns import Target
 from switchflow.sampler.encodings.sides import Givens, Targets
 from switchflow.sampler.encodings.warps import warp_with_log_slope
-from switchflow.tables.table import CellError
+from switchflow.tables.table import refuse_cells
 
 
 def read_contexts(givens: Givens, rows: Tensor) -> Floats:
@@ -24,21 +22,8 @@ def read_contexts(givens: Givens, rows: Tensor) -> Floats:
     if givens.strict.any():
         wrong["is outside the model's domain"] = givens.outside(y) & givens.strict
     for problem, cells in wrong.items():
-        if cells.any():
-            row, column = np.argwhere(cells)[0]
-            raise CellError(row, givens.names[column], f"{y[row, column]:.6g} {problem}")
+        refuse_cells(cells, y, givens.names, problem)
     return y
-
-
-def read_targets(targets: Targets, rows: Tensor) -> Floats:
-    """The (n, d) targets. What float32 makes of a bound or a level counts as that value."""
-    x = array(rows)
-    if rows.dtype == torch.float32:
-        for j, column in enumerate(targets.columns):
-            for value in _special_values(column):
-                if (rounded := float(np.float32(value))) != value:
-                    x[x[:, j] == rounded, j] = value
-    return x
 
 
 def encode_contexts(givens: Givens, rows: Tensor, y: Floats) -> Tensor:
@@ -76,12 +61,3 @@ def decode_targets(targets: Targets, u: Tensor) -> Tensor:
 def with_gradient(value: Tensor, source: Tensor) -> Tensor:
     """`value`, with the gradient of `source` added to its own."""
     return value + (source - source.detach()).nan_to_num(0.0)
-
-
-def _special_values(column: Target) -> list[float]:
-    values = [end for end in (column.low, column.high) if end is not None]
-    if isinstance(column.cells, Levels):
-        values += column.cells.values
-    elif isinstance(column.cells, Cells):
-        values += [mass.value for mass in column.cells.masses]
-    return values

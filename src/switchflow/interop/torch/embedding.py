@@ -27,12 +27,11 @@ from switchflow.train.optimizer import Group
 from switchflow.train.recipe import Recipe
 from switchflow.train.rows import complete, gather
 from switchflow.train.start import Start
-from switchflow.train.trainer import Trainer
+from switchflow.train.trainer import SEEN_ROWS, Trainer
 
 # A batch names its observations by their row numbers, which float32 must hold exactly.
 MAX_ROWS = 2**24
 
-_SEEN_ROWS = 2_048
 _EMBEDDED_AT_ONCE = 512
 
 
@@ -70,8 +69,8 @@ def fit_embedding(
     judges, training = rows[judging], rows[~judging]
     recipe = Recipe.for_table(len(training), len(targets.names), effort)
     start = Start.fit(training.encoded(targets, rng), training.y[:, :0], training.weights)
-    by_number = replace(start, control=_ignoring(start, 1))
-    seen = training[rng.permutation(len(training))[:_SEEN_ROWS]].batch(targets, by_number, rng)
+    by_number = replace(start, control=ConditionalControl.ignoring_context(start.control.pieces, 1))
+    seen = training[rng.permutation(len(training))[:SEEN_ROWS]].batch(targets, by_number, rng)
 
     with training_mode(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(rng.integers(2**63)))
@@ -85,7 +84,12 @@ def fit_embedding(
             network.release()
         givens = network.givens(embed(embedding, observations, rows.y[:, 0].astype(np.int64)))
 
-    flow = _ignoring(start, len(givens)).then(trained).pruned().reversed
+    flow = (
+        ConditionalControl.ignoring_context(start.control.pieces, len(givens))
+        .then(trained)
+        .pruned()
+        .reversed
+    )
     record["steps"] = trainer.step
     record["held_out_nll"] = nll - start.log_det - judges.log_jacobian(targets, rng)
     return embedding, Sampler(flow, targets.columns, givens, record=record)
@@ -192,9 +196,3 @@ def _rows(
     }
     numbers = rows.places[:, None].astype(np.float64)
     return Matrices(table_matrix(rows.x, targets.columns), numbers, weights), targets, record
-
-
-def _ignoring(start: Start, width: int) -> ConditionalControl:
-    """A start that was fitted without a context, as a control that is passed one."""
-    pieces = start.control.pieces
-    return ConditionalControl(pieces, np.zeros((width, len(pieces))))

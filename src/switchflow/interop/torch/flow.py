@@ -55,7 +55,7 @@ class Flow(nn.Module):
         dim, width = whole_number(targets, "targets", least=1), whole_number(context, "context")
         same, most = (Standard(0.0, 1.0),), float(np.finfo(np.float32).max)
         model = Sampler(
-            ConditionalControl(Control.identity(dim), np.zeros((width, 0))),
+            ConditionalControl.ignoring_context(Control.identity(dim), width),
             [Target(name, same) for name in default_names("x", dim)],
             [Number(name, same, -most, most) for name in default_names("given", width)],
         )
@@ -171,7 +171,7 @@ class FlowDistribution(Distribution):
         shape = np.broadcast_shapes(value.shape[:-1], self.batch_shape)
         rows = value.expand(*shape, -1).reshape(-1, *self.event_shape)
         owners = torch.arange(len(self._y)).reshape(self.batch_shape).expand(shape).reshape(-1)
-        x = columns.read_targets(self.flow.model.targets, rows)
+        x = self.flow.model.targets.snapped(array(rows))
         if self._tracked(value):
             scores = self._tracked_log_prob(rows, x, owners)
         else:

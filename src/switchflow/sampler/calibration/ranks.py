@@ -72,11 +72,9 @@ def _on_grids(model: Distribution, x: Floats) -> Floats:
 def _log_density(model: Distribution, points: Floats, y: Floats) -> Floats:
     """The density at (rows, k, d) points, at the centre of a cell: enough to order them."""
     rows, count, dim = points.shape
-    flat, edges = points.reshape(-1, dim), np.arange(rows + 1) * count
+    flat = points.reshape(-1, dim)
     with np.errstate(all="ignore"):
-        u, log_jacobian = model.targets.encode(flat)
-        z, log_det = model.flow.reversed.move(u, model.givens.encode(y), edges, with_log_det=True)
-        scores = model.base.log_density(z) + log_det + log_jacobian
+        scores = model.log_density_at(flat, model.givens.encode(y), count)
     scores[model.targets.impossible(flat) | np.isnan(scores)] = -np.inf
     # Where the density is flat, rounding error must not decide the order.
     return scores.round(9).reshape(rows, count)
