@@ -6,7 +6,8 @@ from functools import cache
 import numpy as np
 
 import switchflow as sf
-from switchflow.flow.conditional import ConditionalControl, Layer
+from switchflow.flow.conditional import ConditionalControl
+from switchflow.flow.layers import Layer
 from switchflow.sampler.encodings import warps
 from switchflow.sampler.encodings.cells import Cells, Grid, Levels, PointMass
 from switchflow.sampler.encodings.columns import Category, Constant, Number, Target
@@ -47,8 +48,14 @@ GIVENS = [
 def random_sampler(*kinds):
     """Random weights, with these kinds of target and a context column of every kind."""
     rng, dim, width = np.random.default_rng(0), len(kinds), len(WARPS) + 3
-    layers = tuple(
-        Layer(rng.normal(0, 0.2, (known, 5)), rng.normal(size=5)) for known in (width, width + 5)
+    layers = (
+        Layer.relu(rng.normal(0, 0.2, (width, 5)), rng.normal(size=5)),
+        Layer(
+            rng.normal(0, 0.2, (width + 5, 5)),
+            rng.normal(size=5),
+            knots=np.array([-1.0, 0.0, 0.5]),
+            gains=np.triu(np.linspace(-0.4, 0.6, 15).reshape(3, 5)),
+        ),
     )
     w, a = rng.normal(0, 0.3, (12, dim)), rng.normal(size=(12, dim))
     pieces = sf.Control(w, a, rng.normal(size=12), rng.uniform(0.2, 1, 12))

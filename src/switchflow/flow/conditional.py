@@ -4,20 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from switchflow.arrays import Floats, Integers, finite
 from switchflow.flow.control import Control
+from switchflow.flow.layers import Layer
 from switchflow.kernels.conditional import (
     Dense,
+    Joint,
     compile_dense,
     fill_layer,
     flow_groups,
     flow_jointly,
 )
 from switchflow.kernels.pairs import Pairs, compile_pairs
+from switchflow.kernels.units import Hinges
 
 # Working out a context's biases by itself costs as much as this many points on the joint route.
 _POINTS_PER_CONTEXT = 24
@@ -25,18 +27,11 @@ _POINTS_PER_CONTEXT = 24
 _FEW_CONTEXTS = 4
 
 
-class Layer(NamedTuple):
-    """The units (features @ weight + bias)_+, on the context and all earlier units."""
-
-    weight: Floats
-    bias: Floats
-
-
 @dataclass(frozen=True, eq=False)
 class ConditionalControl:
     """For each context y, the control `pieces` with its biases raised by `features(y) @ coupling`.
 
-    The features are y itself and then the units of each ReLU layer. A unit is one shear of a
+    The features are y itself and then the units of each layer. A unit is a few shears of a
     coordinate that starts at zero, so the whole is a single control, `joint`, on (y, units, x).
     Once the biases are known a point costs the same whatever the size of the context.
     """
@@ -48,13 +43,9 @@ class ConditionalControl:
     def __post_init__(self) -> None:
         # The kernels do not check indices, and these arrays may come from a file.
         known = self.context_dim
-        for weight, bias in self.layers:
-            if finite(bias, "bias").ndim != 1 or finite(weight, "weight").shape != (
-                known,
-                len(bias),
-            ):
-                raise ValueError(f"a layer on {known} features has weights of shape {weight.shape}")
-            known += len(bias)
+        for layer in self.layers:
+            layer.check(known)
+            known += len(layer.bias)
         if finite(self.coupling, "coupling").shape != (known, len(self.pieces)):
             raise ValueError(
                 f"coupling must have shape {(known, len(self.pieces))}, not {self.coupling.shape}"
@@ -77,7 +68,7 @@ class ConditionalControl:
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "ConditionalControl":
         """The inverse of `to_arrays`."""
         layers = tuple(
-            Layer(finite(arrays[f"weight{i}"], "weight"), finite(arrays[f"bias{i}"], "bias"))
+            Layer(*(finite(arrays[f"{name}{i}"], name) for name in Layer._fields))
             for i in range(sum(name.startswith("weight") for name in arrays))
         )
         pieces = Control(arrays["w"], arrays["a"], arrays["b"], arrays["duration"])
@@ -86,8 +77,8 @@ class ConditionalControl:
     def to_arrays(self) -> dict[str, Floats]:
         """The weights by name, as the model file holds them."""
         arrays = self.pieces.to_arrays() | {"coupling": self.coupling}
-        for i, (weight, bias) in enumerate(self.layers):
-            arrays |= {f"weight{i}": weight, f"bias{i}": bias}
+        for i, layer in enumerate(self.layers):
+            arrays |= {f"{name}{i}": array for name, array in layer._asdict().items()}
         return arrays
 
     @property
@@ -114,11 +105,15 @@ class ConditionalControl:
         read = np.asarray(self.coupling[:, kept].any(axis=1))
         read[: self.context_dim] = True
         layers: list[Layer] = []
-        for weight, bias in reversed(self.layers):
-            units = read[len(weight) : len(weight) + len(bias)]
-            read[: len(weight)] |= weight[:, units].any(axis=1)
-            layers.insert(0, Layer(weight[:, units], bias[units]))
-        layers = [Layer(weight[read[: len(weight)]], bias) for weight, bias in layers if len(bias)]
+        for layer in reversed(self.layers):
+            known = len(layer.weight)
+            layers.insert(0, layer.only(read[known : known + len(layer.bias)]))
+            read[:known] |= layers[0].weight.any(axis=1)
+        layers = [
+            layer._replace(weight=layer.weight[read[: len(layer.weight)]])
+            for layer in layers
+            if len(layer.bias)
+        ]
         return ConditionalControl(pieces, self.coupling[np.ix_(read, kept)], tuple(layers))
 
     @cached_property
@@ -129,27 +124,32 @@ class ConditionalControl:
     @cached_property
     def joint(self) -> Control:
         """The one control on (y, units, x) that keeps y, takes the units from zero and moves x."""
-        w, a, b = self._joint_arrays(self.pieces.w)
-        return Control(w, a, b, np.r_[np.ones(len(b) - len(self.pieces)), self.pieces.duration])
+        pieces, (starts, knots, gains) = self.pieces, self._hinges
+        normals, biases = self._unit_planes()
+        unit = np.arange(len(biases)).repeat(np.diff(starts))
+        w = np.zeros((len(unit), normals.shape[1]))
+        w[np.arange(len(unit)), self.context_dim + unit] = gains
+        moving = Control(*self._on_joint_state(pieces.w), pieces.b, pieces.duration)
+        return Control(w, normals[unit], biases[unit] - knots).then(moving)
 
-    def _joint_arrays(self, directions: Floats) -> tuple[Floats, Floats, Floats]:
-        pieces, known = self.pieces, len(self.coupling)
-        units = known - self.context_dim
-        w, a = np.zeros((2, units + len(pieces), known + pieces.dim))
-        w[:units, self.context_dim : known] = np.eye(units)
-        for weight, bias in self.layers:
-            first = len(weight) - self.context_dim
-            a[first : first + len(bias), : len(weight)] = weight.T
-        w[units:, known:] = directions
-        a[units:] = np.hstack([self.coupling.T, pieces.a])
-        return w, a, np.concatenate([*(layer.bias for layer in self.layers), pieces.b])
+    def _unit_planes(self) -> tuple[Floats, Floats]:
+        """Each unit's normal on the joint state, and its bias."""
+        size = len(self.coupling) + self.pieces.dim
+        normals = [np.pad(w.T, ((0, 0), (0, size - len(w)))) for w, *_ in self.layers]
+        biases = [layer.bias for layer in self.layers]
+        return np.vstack([np.empty((0, size)), *normals]), np.concatenate([[], *biases])
+
+    def _on_joint_state(self, directions: Floats) -> tuple[Floats, Floats]:
+        """The directions and normals of the pieces that move x."""
+        padded = np.pad(directions, ((0, 0), (len(self.coupling), 0)))
+        return padded, np.hstack([self.coupling.T, self.pieces.a])
 
     def features(self, contexts: Floats) -> Floats:
         """The (m, features) values that the biases are affine in."""
         features = np.empty((len(contexts), len(self.coupling)))
         features[:, : self.context_dim] = contexts
-        for layer, dense in zip(self.layers, self._dense_layers, strict=True):
-            fill_layer(dense, features, len(layer.weight))
+        for layer, (dense, knots, gains) in zip(self.layers, self._dense_layers, strict=True):
+            fill_layer(dense, knots, gains, features, len(layer.weight))
         return features
 
     def at(self, context: Floats) -> Control:
@@ -175,7 +175,7 @@ class ConditionalControl:
             )
         else:
             paired = np.repeat(contexts, np.diff(edges), axis=0)
-            flow_jointly(*self._joint_layout, len(self.coupling), paired, points, moved, log_det)
+            flow_jointly(self._joint_layout, paired, points, moved, log_det)
         return moved, log_det
 
     def _pair_starts(self) -> Integers:
@@ -190,17 +190,31 @@ class ConditionalControl:
         )
 
     @cached_property
-    def _joint_layout(self) -> tuple[Pairs, Floats]:
-        u, a, b = self._joint_arrays(self.pieces.increments)
-        # Units pair up within a layer, where neither reads the other.
-        ends = np.cumsum([0, *(len(layer.bias) for layer in self.layers)])
-        firsts = [np.arange(start, stop, 2) for start, stop in pairwise(ends)]
-        s = np.r_[np.zeros(ends[-1]), self.pieces.program.s]
-        return compile_pairs(a, u, s, np.concatenate([*firsts, ends[-1] + self._pair_starts()])), b
+    def _hinges(self) -> Hinges:
+        knots = [np.tile(layer.knots, len(layer.bias)) for layer in self.layers]
+        gains = np.concatenate([[], *(layer.gains.T.ravel() for layer in self.layers)])
+        counts = [count for layer in self.layers for count in (layer.gains != 0).sum(axis=0)]
+        return Hinges(
+            np.cumsum([0, *counts]), np.concatenate([[], *knots])[gains != 0], gains[gains != 0]
+        )
 
     @cached_property
-    def _dense_layers(self) -> list[Dense]:
-        return [compile_dense(*layer) for layer in self.layers]
+    def _joint_layout(self) -> Joint:
+        normals, biases = self._unit_planes()
+        # Units pair up within a layer, where neither reads the other.
+        ends = np.cumsum([0, *(len(layer.bias) for layer in self.layers)])
+        firsts = [first for start, stop in pairwise(ends) for first in range(start, stop, 2)]
+        units = compile_pairs(normals, 0 * normals, 0 * biases, np.array(firsts, dtype=np.int64))
+        u, a = self._on_joint_state(self.pieces.increments)
+        pieces = compile_pairs(a, u, self.pieces.program.s, self._pair_starts())
+        return Joint(units, biases, self._hinges, pieces, np.array(self.pieces.b))
+
+    @cached_property
+    def _dense_layers(self) -> list[tuple[Dense, Floats, Floats]]:
+        return [
+            (compile_dense(weight, bias), np.array(knots), np.array(gains, order="C"))
+            for weight, bias, knots, gains in self.layers
+        ]
 
     @cached_property
     def _biases(self) -> Dense:

@@ -12,7 +12,7 @@ import numpy as np
 from switchflow.files import PathLike, atomic_write
 
 FORMAT = "switchflow"
-VERSION = 1
+VERSION = 2
 MAX_UNPACKED_BYTES = 4 * 2**30
 
 Header = dict[str, Any]
@@ -58,12 +58,21 @@ def read_model(path: PathLike) -> tuple[Header, dict[str, np.ndarray]]:
             raise ValueError(f"{path} is damaged: {error}") from error
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise ValueError(f"{path} is not a switchflow model file: its header names another format")
+    if header.get("version") == 1:
+        return header, arrays | _relu_hinges(arrays)
     if header.get("version") != VERSION:
         raise ValueError(
-            f"{path} has format version {header.get('version')}, and this release reads version "
-            f"{VERSION}: upgrade switchflow"
+            f"{path} has format version {header.get('version')}, and this release reads up to "
+            f"version {VERSION}: upgrade switchflow"
         )
     return header, arrays
+
+
+def _relu_hinges(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The knots and gains that version 1, whose units are all ReLUs, leaves unsaid."""
+    biases = {name[4:]: array for name, array in arrays.items() if name.startswith("bias")}
+    knots = {f"knots{i}": np.zeros(1) for i in biases}
+    return knots | {f"gains{i}": np.ones((1, bias.size)) for i, bias in biases.items()}
 
 
 def _check_size(path: PathLike, size: int) -> None:

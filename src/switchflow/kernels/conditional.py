@@ -12,6 +12,7 @@ from switchflow.kernels.jit import kernel
 from switchflow.kernels.lanes import WIDTH
 from switchflow.kernels.pairs import Pairs, flow_tile_in_pairs
 from switchflow.kernels.pieces import flow_planar_tile, new_tile, read_tile, write_tile
+from switchflow.kernels.units import Hinges, bend, fill_tile
 
 
 class Dense(NamedTuple):
@@ -54,13 +55,12 @@ def _apply(dense: Dense, inputs: Floats, out: Floats) -> None:
 
 
 @kernel
-def fill_layer(dense: Dense, features: Floats, first: int) -> None:
-    """Write one ReLU layer's units into the columns of `features` from `first` on."""
+def fill_layer(dense: Dense, knots: Floats, gains: Floats, features: Floats, first: int) -> None:
+    """Write one layer's units into the columns of `features` from `first` on."""
+    levels = np.empty(len(dense.bias))
     for row in features:
-        units = row[first : first + len(dense.bias)]
-        _apply(dense, row, units)
-        for k in range(len(units)):
-            units[k] = max(units[k], 0.0)
+        _apply(dense, row, levels)
+        bend(knots, gains, levels, row[first : first + len(levels)])
 
 
 @kernel
@@ -88,22 +88,27 @@ def flow_groups(
             write_tile(tile, 0, moved[start:stop], log_det[start:stop])
 
 
+class Joint(NamedTuple):
+    """The joint control on (features, point): the units, then the pieces that move the point."""
+
+    units: Pairs
+    unit_biases: Floats
+    hinges: Hinges
+    pieces: Pairs
+    biases: Floats
+
+
 @kernel
 def flow_jointly(
-    joint: Pairs,
-    b: Floats,
-    features: int,
-    contexts: Floats,
-    points: Floats,
-    moved: Floats,
-    log_det: Floats,
+    joint: Joint, contexts: Floats, points: Floats, moved: Floats, log_det: Floats
 ) -> None:
-    """Move each point at its own context, by the joint control on (features, point)."""
+    """Move each point at its own context."""
+    features = contexts.shape[1] + len(joint.unit_biases)
     tile = new_tile(features + points.shape[1])
     for start in range(0, len(points), WIDTH):
         stop = start + WIDTH
-        tile[contexts.shape[1] * WIDTH :] = 0.0
         read_tile(tile, 0, contexts[start:stop])
         read_tile(tile, features, points[start:stop])
-        flow_tile_in_pairs(joint, b, tile, len(log_det) > 0)
+        fill_tile(joint.units, joint.unit_biases, joint.hinges, tile, contexts.shape[1])
+        flow_tile_in_pairs(joint.pieces, joint.biases, tile, len(log_det) > 0)
         write_tile(tile, features, moved[start:stop], log_det[start:stop])

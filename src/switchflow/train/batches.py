@@ -15,9 +15,10 @@ from switchflow.sampler.inputs import table_matrix
 from switchflow.train.hashing import Hashes, hash_rows
 from switchflow.train.rows import Rows
 from switchflow.train.start import Start
-from switchflow.train.trainer import Batch
+from switchflow.train.trainer import SEEN_ROWS, Batch
 
 _ENCODED_CELLS = 2**21
+_START_ROWS = 30_000
 _TRIES = 4
 # A cell is wide from this share of the residuals' spread on.
 _WIDE_CELL = 0.1
@@ -89,6 +90,13 @@ class Matrices:
         log_factors = log_factors.reshape(len(self), tries)
         arrays = residuals, contexts, self.weights, log_factors - log_factors.mean(1, keepdims=True)
         return Batch(*(torch.from_numpy(array.astype(np.float32)) for array in arrays))
+
+
+def start_on(training: Matrices, targets: Targets, rng: np.random.Generator) -> tuple[Start, Batch]:
+    """The start for these rows, and a few of them for a trainer to have as `seen`."""
+    some = training[rng.permutation(len(training))[:_START_ROWS]]
+    start = Start.fit(some.encoded(targets, rng), some.contexts, some.weights)
+    return start, some[:SEEN_ROWS].batch(targets, start, rng)
 
 
 def _tries(targets: Targets, start: Start) -> int:

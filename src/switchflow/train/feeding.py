@@ -1,7 +1,7 @@
 """One worker's training batches: from the sample if that is the table, or from a second pass."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import numpy as np
@@ -10,10 +10,12 @@ from switchflow.arrays import Floats
 from switchflow.train.batches import Matrices, copy_keys, ordered_batches, shuffled_batches
 from switchflow.train.census import Census
 from switchflow.train.preparation import Preparation
+from switchflow.train.rounds import Round
 from switchflow.train.shuffling import Shuffle, scratch_file
 from switchflow.train.sources import Source
+from switchflow.train.surrogate import with_imagined
 from switchflow.train.team import Team
-from switchflow.train.trainer import Batch
+from switchflow.train.trainer import Batch, Trainer
 
 
 class Feed:
@@ -34,14 +36,22 @@ class Feed:
     ) -> None:
         self.source, self.census, self.own_rows = source, census, own_rows
         self.prepared, self.team, self.seed = prepared, team, seed
-        self.size = -(-prepared.recipe.batch // team.size)
 
     @contextmanager
-    def batches(self, first_step: int) -> Iterator[Iterator[Batch]]:
-        """The batches from that step on."""
-        prepared = self.prepared
+    def batches(self, trainer: Trainer, stop: Callable[[], bool]) -> Iterator[Iterator[Batch]]:
+        """The batches for the rest of the trainer's round, unless `stop()` comes to hold first."""
+        prepared, first_step = self.prepared, trainer.round_step
+        self.size = -(-trainer.recipe.batch // self.team.size)
         if self.census.is_whole:
-            rows, rng = prepared.training, self._rng(0)
+            rows, rng = prepared.training, self._rng(trainer.round)
+            if trainer.round is Round.IMAGINED:
+                arguments = (
+                    rows,
+                    prepared.redrawn,
+                    prepared.recipe,
+                    np.random.default_rng(self.seed),
+                )
+                rows = self.team.led(lambda: with_imagined(*arguments, "Imagining rows", stop))
             batches = shuffled_batches(rows, prepared.targets, prepared.start, self.size, rng)
             yield itertools.islice(batches, first_step, None)
             return

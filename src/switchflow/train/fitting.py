@@ -1,7 +1,8 @@
 """`fit`: from a table to a `Sampler`."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from switchflow.train.preparation import Preparation, prepare
 from switchflow.train.recipe import check_effort
 from switchflow.train.sources import Source, open_source
 from switchflow.train.team import Team, WorkerLostError, joined_team
-from switchflow.train.trainer import Batch, Trainer
+from switchflow.train.trainer import Trainer
 
 
 def fit(
@@ -91,9 +92,9 @@ def fit(
         if state := team.led(lambda: saved.state(prepared.figures)):
             trainer.restore(state)
         feed = Feed(source, census, own_rows, prepared, team, feed_seed)
-        with feed.batches(trainer.step) as batches, interrupts.held_back() as held:
-            _train(trainer, batches, saved, held, team)
-            model = team.led(lambda: _model(trainer, prepared, record))
+        with interrupts.held_back() as held:
+            complete = _train(trainer, feed, saved, held, team)
+            model = team.led(lambda: _model(trainer, prepared, record, complete))
             signal = max(team.each(lambda: held.number))
     if signal := signal or held.number:
         interrupts.deliver(signal, model)
@@ -134,34 +135,41 @@ def _account(census: Census, source: Source, team: Team) -> dict[str, Any]:
 def _trainer(prepared: Preparation, seed: int) -> Trainer:
     sizes = len(prepared.targets.columns), prepared.givens.width
     network = Network(*sizes, prepared.recipe, np.random.default_rng(seed))
-    return Trainer(network, prepared.recipe, prepared.judges, prepared.seen, prepared.plan)
+    rows = prepared.judges, prepared.seen
+    return Trainer(network, prepared.recipe, *rows, prepared.plan, prepared.first_round)
 
 
 def _train(
-    trainer: Trainer,
-    batches: Iterator[Batch],
-    saved: Checkpoint,
-    held: interrupts.Held,
-    team: Team,
-) -> None:
-    """Run the loop, and leave a checkpoint wherever it ends between two steps."""
+    trainer: Trainer, feed: Feed, saved: Checkpoint, held: interrupts.Held, team: Team
+) -> bool:
+    """Run the rounds, and tell whether all were run. An end between two steps is checkpointed."""
+
+    def stop() -> bool:
+        return bool(held.number)
+
+    can_imagine = bool(feed.prepared.redrawn.any())
     try:
-        train(
-            trainer,
-            batches,
-            team=team,
-            after_step=lambda: saved.save_if_due(trainer),
-            stop=lambda: bool(held.number),
-        )
+        while True:
+            with feed.batches(trainer, stop) as batches:
+                after_step = partial(saved.save_if_due, trainer)
+                train(trainer, batches, team=team, after_step=after_step, stop=stop)
+            over, following = team.led(lambda: (trainer.finished, trainer.next_round(can_imagine)))
+            if not over or following is None:
+                break
+            trainer.begin(following)
+            team.align(trainer.optimizer.weights)
     except WorkerLostError:
         saved.save(trainer)
         raise
-    if saved.was_needed or not trainer.finished:
+    if saved.was_needed or not over:
         saved.save(trainer)
+    return over
 
 
-def _model(trainer: Trainer, prepared: Preparation, record: dict[str, Any]) -> Sampler:
-    record = record | {"steps": trainer.step} | ({} if trainer.finished else {"interrupted": True})
+def _model(
+    trainer: Trainer, prepared: Preparation, record: dict[str, Any], complete: bool
+) -> Sampler:
+    record = record | {"steps": trainer.step} | ({} if complete else {"interrupted": True})
     trained, nll = trainer.finish()
     flow = prepared.start.control.then(trained).pruned().reversed
     record["held_out_nll"] = prepared.held_out_nll(nll)

@@ -29,7 +29,7 @@ def train(
     after_step: Callable[[], object] = lambda: None,
     stop: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Step until the trainer has finished, or until `stop()` holds for some worker.
+    """Step until the trainer has finished its round, or until `stop()` holds for some worker.
 
     Call it in `training_mode`. Without a `description` there is no progress bar.
     """
@@ -47,8 +47,8 @@ def train(
                 team.align(optimizer.weights)
             after_step()
             if description:
-                advance(trainer.step - shown)
-                shown = trainer.step
+                advance(trainer.round_step - shown)
+                shown = trainer.round_step
     optimizer.gradient.zero_()
 
 

@@ -5,9 +5,11 @@ import torch
 from torch import Tensor, nn
 
 from switchflow.arrays import Floats
-from switchflow.flow.conditional import ConditionalControl, Layer
+from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
+from switchflow.flow.layers import Layer
 from switchflow.kernels.gradient import BATCH_STEP
+from switchflow.train.features import KNOTS, first_gains, last_units
 from switchflow.train.optimizer import Group
 from switchflow.train.pieces import flow_batch
 from switchflow.train.recipe import SHARING, Recipe
@@ -22,12 +24,12 @@ _ALWAYS_OPEN = 1024.0
 class Network(nn.Module):
     """Features of the context, a shift by them, then pieces whose biases they move.
 
-    Every layer reads the one before and the context itself. Half of the first layer's units are
-    absolute values, which find spreads and distances sooner than a ReLU does. The network starts
-    as the identity. Inside, each column is a point, as the kernels want it.
+    Every layer reads the one before and the context itself. A gate on each context column lets
+    the soft threshold close a useless one for all layers at once. The network starts as the
+    identity. Inside, each column is a point, as the kernels want it.
     """
 
-    leaks: Tensor
+    first_gains: Tensor
 
     def __init__(
         self, dim: int, context_dim: int, recipe: Recipe, rng: np.random.Generator
@@ -41,7 +43,10 @@ class Network(nn.Module):
             if depth:
                 matrix = np.insert(matrix, [inputs] * context_dim, 0.0, axis=1)
             self.layers.append(_parameter(matrix))
-        self.register_buffer("leaks", -(torch.arange(self.width) < self.width // 2).float())
+        gains = first_gains(len(self.layers), self.width)
+        self.register_buffer("first_gains", torch.tensor(gains, dtype=torch.float32))
+        self.bends = _parameter(np.zeros((gains.size // len(KNOTS), len(KNOTS))))
+        self.gates = _parameter(np.ones((context_dim, 1)))
 
         splines = np.arange(recipe.pieces // SHARING)
         knots = 1.3 * rng.standard_normal((len(splines), 1)) - 0.1 * np.arange(
@@ -58,6 +63,9 @@ class Network(nn.Module):
         """How each parameter is stepped."""
         return [
             *(Group(layer, 0.025, decay=0.005, rotate=True) for layer in self.layers),
+            Group(self.bends, 0.003, decay=0.2, rotate=True),
+            # A gate's jitter blurs everything, and few columns hide few useless ones.
+            Group(self.gates, min(self.context_dim / 2_000, 0.03)),
             Group(self.coupling, 0.025, decay=0.07, rotate=True),
             Group(self.shift, 0.01, decay=0.07, rotate=True),
             Group(self.b, 0.02, shrink=0.0),
@@ -74,13 +82,11 @@ class Network(nn.Module):
             )
             z, log_det = Network.forward(self, *padded)
             return z[..., :rows], log_det[:, :rows]
-        features = inputs = torch.cat([contexts.T, contexts.new_ones(1, len(contexts))])
-        units = inputs[:0]
-        for depth, layer in enumerate(self.layers.parameters()):
-            units = layer @ features
-            units = units.relu_() if depth else torch.prelu(units[None], self.leaks)[0]
-            features = torch.cat([units, inputs])
-        shift, offsets = self.shift @ features, self.coupling @ units
+        ones, units = contexts.new_ones(1, rows), contexts.new_empty(0, rows)
+        if self.width:
+            gated = torch.cat([self.gates * contexts.T, ones])
+            units = last_units(gated, self._gains(), list(self.layers.parameters()))
+        shift, offsets = self.shift @ torch.cat([units, contexts.T, ones]), self.coupling @ units
         if tries > 1:
             shift, offsets = shift.repeat(1, tries), offsets.repeat(1, tries)
         points = shift + residuals.permute(2, 1, 0).reshape(dim, -1)
@@ -88,39 +94,39 @@ class Network(nn.Module):
         return z.view(dim, tries, rows), log_det.view(tries, rows)
 
     def control(self) -> ConditionalControl:
-        """The same map in float64 and without PyTorch, with ReLU layers alone."""
-        layers, units = self._relu_layers()
-        shift = self._on_features(_array(self.shift), units)
+        """The same map in float64 and without PyTorch."""
+        layers: list[Layer] = []
+        gates = _array(self.gates)[:, 0]
+        for matrix, gains in zip(self.layers, _array(self._gains()), strict=True):
+            weight, bias = self._on_features(_array(matrix), layers, gates)
+            layers.append(Layer(weight, bias, KNOTS, gains.T))
+        slopes, intercept = self._on_features(_array(self.shift), layers)
         pieces = Control(_array(self.w), _array(self.a), _array(self.b))
         coupling = np.zeros((self.context_dim, len(pieces)))
         if layers:
             splines = len(self.coupling)
-            layers.append(Layer(units @ _array(self.coupling).T, np.full(splines, _ALWAYS_OPEN)))
+            matrix = np.pad(_array(self.coupling), ((0, 0), (0, self.context_dim + 1)))
+            weight, bias = self._on_features(matrix, layers)
+            layers.append(Layer.relu(weight, bias + _ALWAYS_OPEN))
             shared = np.eye(splines).repeat(SHARING, axis=1)
-            coupling = np.vstack([np.zeros((len(units), len(pieces))), shared])
+            coupling = np.vstack([np.zeros((len(weight), len(pieces))), shared])
             pieces = Control(pieces.w, pieces.a, pieces.b - _ALWAYS_OPEN)
-        slopes = np.pad(shift.weight, ((0, len(coupling) - len(units)), (0, 0)))
-        shifting = ConditionalControl.shift(slopes, shift.bias, tuple(layers))
+        slopes = np.pad(slopes, ((0, len(coupling) - len(slopes)), (0, 0)))
+        shifting = ConditionalControl.shift(slopes, intercept, tuple(layers))
         return shifting.then(ConditionalControl(pieces, coupling, tuple(layers)))
 
-    def _relu_layers(self) -> tuple[list[Layer], Floats]:
-        """The layers, and the matrix that gives the last one's outputs from all the features."""
-        layers, units = [], np.zeros((self.context_dim, 0))
-        for depth, matrix in enumerate(self.layers):
-            # |z| = z_+ + (-z)_+, so each absolute value takes a second, mirrored unit.
-            own = np.eye(self.width)
-            signs = own if depth else np.hstack([own, -own[:, : self.width // 2]])
-            weight, bias = self._on_features(_array(matrix), units)
-            layers.append(Layer(weight @ signs, bias @ signs))
-            units = np.vstack([np.zeros((len(units), self.width)), abs(signs.T)])
-        return layers, units
+    def _gains(self) -> Tensor:
+        return self.first_gains + self.bends.view_as(self.first_gains)
 
-    def _on_features(self, matrix: Floats, units: Floats) -> Layer:
-        """A matrix on (the last outputs, the context, 1) as weights on all the features."""
-        count = units.shape[1]
-        weight = units @ matrix[:, :count].T
-        weight[: self.context_dim] += matrix[:, count:-1].T
-        return Layer(weight, matrix[:, -1])
+    def _on_features(
+        self, matrix: Floats, layers: list[Layer], gates: Floats | float = 1.0
+    ) -> tuple[Floats, Floats]:
+        """A matrix on (the last units, the context, 1) as weights on all features, and a bias."""
+        on_units, on_context, bias = np.split(matrix, [-1 - self.context_dim, -1], axis=1)
+        earlier = np.zeros((len(matrix), self.width * max(len(layers) - 1, 0)))
+        # In training a unit is zero where its level is. A layer's units lack that constant.
+        at_zero = np.maximum(-layers[-1].knots, 0) @ layers[-1].gains if layers else np.empty(0)
+        return np.hstack([on_context * gates, earlier, on_units]).T, bias[:, 0] - on_units @ at_zero
 
 
 def _parameter(values: Floats) -> nn.Parameter:

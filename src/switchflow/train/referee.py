@@ -41,26 +41,48 @@ class Noise(NamedTuple):
 
 
 class Referee:
-    """Keeps the step with the best held-out NLL, the untrained `start` included."""
+    """Keeps the best held-out NLL, that of the untrained `start` included.
+
+    Attributes:
+        step: The step of this round that has the best `score` of all rounds, or 0.
+    """
 
     def __init__(self, start: Noise, rows: float) -> None:
         self.rows, self._start_nll = rows, start.calibrated(rows)[1]
         self.step, self.score, self.beats_start = 0, start.mean(self._start_nll)[0], False
+        self.begin_round()
+
+    def begin_round(self) -> None:
+        """Count steps from zero again. A new round is worse than the last before it is better."""
+        self.step = self._last_gain = 0
+        self._round_score = np.inf if self.beats_start else self.score
+
+    @property
+    def state(self) -> list[float]:
+        """All that reviews change."""
+        return [self.step, self.score, self.beats_start, self._last_gain, self._round_score]
+
+    @state.setter
+    def state(self, values: list[float]) -> None:
+        step, self.score, beats_start, last_gain, self._round_score = values
+        self.step, self.beats_start, self._last_gain = int(step), bool(beats_start), int(last_gain)
 
     def review(self, step: int, noise: Noise) -> bool:
         """Whether this step is the best so far."""
         if not np.isfinite(noise.z.sum() + noise.log_det.sum()):
             return False
         nll = noise.calibrated(self.rows)[1]
-        if (score := noise.mean(nll)[0]) >= self.score:
+        if (score := noise.mean(nll)[0]) < self._round_score:
+            self._last_gain, self._round_score = step, score
+        if score >= self.score:
             return False
         # The best of many reviews beats an exact start a little by chance. On wide cells the start
         # is never exact.
         gain, error = noise.mean(self._start_nll - nll)
-        self.beats_start = gain > min(1.7 * error, _CLEAR_GAIN) or len(noise.log_det) > 1
+        self.beats_start |= gain > min(1.7 * error, _CLEAR_GAIN) or len(noise.log_det) > 1
         self.step, self.score = step, score
         return True
 
     def has_stalled(self, step: int, steps: int) -> bool:
-        """Whether a run of that many steps has gone too long without a better score."""
-        return step - self.step > _PATIENCE * steps + 20
+        """Whether a round of that many steps has gone too long without a better score."""
+        return step - self._last_gain > _PATIENCE * steps + 20

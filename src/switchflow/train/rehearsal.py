@@ -1,19 +1,22 @@
 """Cross-validation for small tables, where a tenth of the rows is too few to judge by."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
+from switchflow.arrays import Mask
+from switchflow.progress import progress
 from switchflow.sampler.encodings.sides import Targets
-from switchflow.train.batches import Matrices, random_ranks, shuffled_batches
+from switchflow.train.batches import Matrices, random_ranks, shuffled_batches, start_on
 from switchflow.train.hashing import Hashes
 from switchflow.train.loop import train
 from switchflow.train.network import Network
 from switchflow.train.recipe import Recipe
 from switchflow.train.referee import Noise, Referee
-from switchflow.train.start import Start
-from switchflow.train.trainer import SEEN_ROWS, Batch, Plan, Trainer
+from switchflow.train.rounds import Round
+from switchflow.train.surrogate import with_imagined
+from switchflow.train.trainer import Leg, Plan, Trainer
 
 MAX_REHEARSED_ROWS = 1_500
 _FOLDS = 6
@@ -24,7 +27,19 @@ _JUDGING_ROWS = 450
 class _Fold(Trainer):
     """A run that leaves the judging to the pool of folds."""
 
-    reviewed: Noise | None = None
+    def __init__(
+        self,
+        training: Matrices,
+        judges: Matrices,
+        targets: Targets,
+        recipe: Recipe,
+        rng: np.random.Generator,
+    ) -> None:
+        self.training, self.targets, self.rng = training, targets, rng
+        self.start, seen = start_on(training, targets, rng)
+        network = Network(training.x.shape[1], training.width, recipe, rng)
+        super().__init__(network, recipe, judges.batch(targets, self.start, rng), seen)
+        self.reviewed: Noise | None = self.noise(self.held_out)
 
     @property
     def finished(self) -> bool:
@@ -34,52 +49,74 @@ class _Fold(Trainer):
         self.adapt(held_out, seen)
         self.reviewed = held_out
 
-    def run_to_review(self, batches: Iterator[Batch]) -> Noise:
+    def begin_on(self, new: Round, rows: Matrices) -> None:
+        self.begin(new)
+        self._batches = shuffled_batches(
+            rows, self.targets, self.start, self.recipe.batch, self.rng
+        )
+
+    def run_to_review(self) -> None:
         self.reviewed = None
-        train(self, batches, description=None)
-        assert self.reviewed is not None
-        return self.reviewed
+        train(self, self._batches, description=None)
 
 
 def rehearse(
     rows: Matrices,
     keys: Hashes,
     targets: Targets,
+    redrawn: Mask,
     recipe: Recipe,
     rng: np.random.Generator,
-    advance: Callable[[int], object],
 ) -> Plan:
-    """Run `recipe` on folds in step, and judge them together. Equal `keys` share a fold.
-
-    `advance` is told of the recipe's steps as they are run.
-    """
+    """Run the rounds on folds in step, and judge them together. Equal `keys` share a fold."""
     ranks = random_ranks(keys, rng)
-    folds, wanted = ranks % _FOLDS, math.ceil(_JUDGING_ROWS * _FOLDS / (ranks.max() + 1))
-    runs, batches, log_dets = [], [], []
-    for fold in np.unique(folds)[:wanted]:
-        training, judges = rows[folds != fold], rows[folds == fold]
-        training = training[rng.permutation(len(training))]
-        start = Start.fit(training.encoded(targets, rng), training.contexts, training.weights)
-        network = Network(rows.x.shape[1], rows.contexts.shape[1], recipe, rng)
-        reviewed = (part.batch(targets, start, rng) for part in (judges, training[:SEEN_ROWS]))
-        runs.append(_Fold(network, recipe, next(reviewed), next(reviewed)))
-        batches.append(shuffled_batches(training, targets, start, recipe.batch, rng))
-        log_dets.append(start.log_det)
+    places, wanted = ranks % _FOLDS, math.ceil(_JUDGING_ROWS * _FOLDS / (ranks.max() + 1))
+    folds = [
+        _Fold(rows[places != place], rows[places == place], targets, recipe, rng)
+        for place in np.unique(places)[:wanted]
+    ]
+    best = _pooled(folds)
+    referee, legs = Referee(best, recipe.rows), {}
+    current: Round | None = Round.FIRST
+    while current is not None:
+        with progress("Cross-validating", current.recipe(recipe).steps) as advance:
+            for fold in folds:
+                own = fold.training
+                if current is Round.IMAGINED:
+                    own = with_imagined(own, redrawn, recipe, rng)
+                fold.begin_on(current, own)
+            leg, noise = _run_round(folds, referee, advance)
+        if noise is not None and referee.beats_start:
+            legs[current], best = leg, noise
+        current = current.next(referee, bool(redrawn.any()))
+    tails, nll = best.calibrated(recipe.rows)
+    return Plan(legs, tails, best.mean(nll)[0])
 
-    def pooled(noises: list[Noise]) -> Noise:
-        parts = (
-            (z, log_det + shift, w) for (z, log_det, w), shift in zip(noises, log_dets, strict=True)
-        )
-        return Noise(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
 
-    best = untrained = pooled([run.noise(run.held_out) for run in runs])
-    referee, shrinks = Referee(untrained, recipe.rows), {}
-    while (done := runs[0].step) < recipe.steps and not referee.has_stalled(done, recipe.steps):
-        noise = pooled([run.run_to_review(own) for run, own in zip(runs, batches, strict=True)])
-        advance(runs[0].step - done)
-        shrinks[runs[0].step] = float(np.mean([run.shrink for run in runs]))
-        if referee.review(runs[0].step, noise):
+def _run_round(
+    folds: list[_Fold], referee: Referee, advance: Callable[[int], object]
+) -> tuple[Leg, Noise | None]:
+    """Where the round did best, and its noise there, if that beats all earlier rounds."""
+    referee.begin_round()
+    steps, shrinks, best = folds[0].recipe.steps, {}, None
+    while (done := folds[0].round_step) < steps and not referee.has_stalled(done, steps):
+        for fold in folds:
+            fold.run_to_review()
+        step, noise = folds[0].round_step, _pooled(folds)
+        advance(step - done)
+        shrinks[step] = float(np.mean([fold.shrink for fold in folds]))
+        if referee.review(step, noise):
             best = noise
-    steps, noise = (referee.step, best) if referee.beats_start else (0, untrained)
-    tails, nll = noise.calibrated(recipe.rows)
-    return Plan(steps, shrinks, tails, noise.mean(nll)[0])
+            for fold in folds:
+                fold.keep()
+    return Leg(referee.step, shrinks), best
+
+
+def _pooled(folds: list[_Fold]) -> Noise:
+    """The folds' last reviews as one, in the encoded targets' units."""
+    parts = [
+        noise._replace(log_det=noise.log_det + fold.start.log_det)
+        for fold in folds
+        if (noise := fold.reviewed) is not None
+    ]
+    return Noise(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))

@@ -15,12 +15,13 @@ from switchflow.train.network import Network
 from switchflow.train.optimizer import Optimizer
 from switchflow.train.recipe import Recipe
 from switchflow.train.referee import Noise, Referee
+from switchflow.train.rounds import Round
 from switchflow.train.tails import Tails
 
 SEEN_ROWS = 2_048
 """The most training rows to give a trainer as `seen`."""
 
-_REVIEWS = 20
+_REVIEWS = 12
 _WARM_UP = 0.05
 _AVERAGING = 0.1
 # The soft threshold, in steps, for each nat by which held-out rows score worse than seen ones.
@@ -43,15 +44,21 @@ class Batch(NamedTuple):
     log_factors: Tensor
 
 
+class Leg(NamedTuple):
+    """Where to stop a round, and the threshold from each of its reviews on."""
+
+    steps: int
+    shrinks: Mapping[int, float]
+
+
 @dataclass(frozen=True)
 class Plan:
-    """What cross-validation settled: where to stop, the threshold from each review on, the tails.
+    """What cross-validation settled: the rounds that gained, in order, and the tails.
 
     `nll` is the cross-validated score of the encoded targets.
     """
 
-    steps: int
-    shrinks: Mapping[int, float]
+    legs: Mapping[Round, Leg]
     tails: Tails
     nll: float
 
@@ -60,6 +67,10 @@ class Trainer:
     """Trains `network`. `held_out` rows judge it, and `seen` rows show how far it overfits.
 
     With a `plan` nothing is left to judge, and `held_out` may be the `seen` rows.
+
+    Attributes:
+        recipe: That of the current `round`.
+        step: The steps taken in all rounds.
     """
 
     def __init__(
@@ -69,21 +80,43 @@ class Trainer:
         held_out: Batch,
         seen: Batch,
         plan: Plan | None = None,
+        first: Round = Round.ONLY,
     ) -> None:
-        self.network, self.recipe, self.plan = network, recipe, plan
+        self.network, self.plan, self._whole_recipe = network, plan, recipe
         self.held_out, self.seen = held_out, seen
         self.optimizer = Optimizer(network.groups())
         self.step, self.shrink = 0, 0.0
         self.referee = Referee(self.noise(held_out), recipe.rows)
         self._start_weights = self.optimizer.weights.clone()
         self._best_weights = self.optimizer.weights.clone()
+        self.begin(first)
+
+    @property
+    def round_step(self) -> int:
+        """The steps taken in this round."""
+        return self.step - self._earlier_steps
 
     @property
     def finished(self) -> bool:
+        """Whether this round is over."""
         if self.plan:
-            return self.step >= self.plan.steps
+            return not self.plan.legs or self.round_step >= self.plan.legs[self.round].steps
         steps = self.recipe.steps
-        return self.step >= steps or self.referee.has_stalled(self.step, steps)
+        return self.round_step >= steps or self.referee.has_stalled(self.round_step, steps)
+
+    def next_round(self, can_imagine: bool) -> Round | None:
+        """The round to `begin` once this one is over, if any."""
+        if self.plan:
+            return next((later for later in self.plan.legs if later > self.round), None)
+        return self.round.next(self.referee, can_imagine)
+
+    def begin(self, new: Round) -> None:
+        """Go back to the best weights, and start a round from there."""
+        self.round, self.recipe = new, new.recipe(self._whole_recipe)
+        self._earlier_steps = self.step
+        self.optimizer.weights.copy_(self._best_weights)
+        self.optimizer.average.copy_(self._best_weights)
+        self.referee.begin_round()
 
     def accumulate(self, batch: Batch) -> None:
         """Add the gradient of the batch's mean loss to `optimizer.gradient`."""
@@ -97,21 +130,27 @@ class Trainer:
 
     def advance(self) -> None:
         """Take one step along the accumulated gradient, and review where that is due."""
-        self.step, steps = self.step + 1, self.recipe.steps
-        decayed = 1 - (1 - self.recipe.final_rate) * (self.step - 1) / steps
-        rate = min(self.step / max(_WARM_UP * steps, 20), decayed)
-        self.optimizer.step(rate, self.shrink, averaging=1 / (1 + _AVERAGING * self.step))
+        self.step += 1
+        step, steps = self.round_step, self.recipe.steps
+        decayed = 1 - (1 - self.recipe.final_rate) * (step - 1) / steps
+        rate = min(step / max(_WARM_UP * steps, 20), decayed)
+        self.optimizer.step(rate, self.shrink, averaging=1 / (1 + _AVERAGING * step))
         if self.plan:
-            self.shrink = self.plan.shrinks.get(self.step, self.shrink)
-        elif self.step == steps or self.step % max(steps // _REVIEWS, 20) == 0:
+            self.shrink = self.plan.legs[self.round].shrinks.get(step, self.shrink)
+            self.keep()
+        elif step == steps or step % max(steps // _REVIEWS, 20) == 0:
             with self._using(self.optimizer.average):
                 self.review(self.noise(self.held_out), self.noise(self.seen))
 
     def review(self, held_out: Noise, seen: Noise) -> None:
         """Adapt to how the averaged weights do, and keep them if they are the best so far."""
         self.adapt(held_out, seen)
-        if self.referee.review(self.step, held_out):
-            self._best_weights.copy_(self.optimizer.average)
+        if self.referee.review(self.round_step, held_out):
+            self.keep()
+
+    def keep(self) -> None:
+        """Take the averaged weights as the best so far."""
+        self._best_weights.copy_(self.optimizer.average)
 
     def adapt(self, held_out: Noise, seen: Noise) -> None:
         """Shrink harder the worse new rows score than seen ones, beyond what chance explains."""
@@ -122,8 +161,7 @@ class Trainer:
     def finish(self) -> tuple[ConditionalControl, float]:
         """Give the network its best weights; return its map to noise, and the held-out NLL."""
         trained = self.step > 0 if self.plan else self.referee.beats_start
-        best = self.optimizer.average if self.plan else self._best_weights
-        self.optimizer.weights.copy_(best)
+        self.optimizer.weights.copy_(self._best_weights)
         if not (trained and self._prune()):
             self.optimizer.weights.copy_(self._start_weights)
         noise = self.noise(self.held_out)
@@ -134,19 +172,19 @@ class Trainer:
 
     def state(self) -> dict[str, np.ndarray]:
         """A copy of everything that training changes, for a checkpoint."""
-        referee = self.referee
-        progress = [self.step, self.shrink, self.optimizer.steps]
-        progress += [referee.step, referee.score, referee.beats_start]
+        counts = [self.round, self.step, self._earlier_steps, self.optimizer.steps]
+        progress = [*counts, self.shrink, *self.referee.state]
         arrays = {name: tensor.numpy().copy() for name, tensor in self._tensors().items()}
         return arrays | {"progress": np.array(progress, dtype=np.float64)}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         """Go on from the `state` of a trainer that was made with the same arguments."""
+        counts, (self.shrink, *self.referee.state) = np.split(state["progress"], [4])
+        current, self.step, self._earlier_steps, self.optimizer.steps = map(int, counts)
+        self.round = Round(current)
+        self.recipe = self.round.recipe(self._whole_recipe)
         for name, tensor in self._tensors().items():
             tensor.copy_(torch.from_numpy(state[name]).view_as(tensor))
-        step, self.shrink, steps, best, self.referee.score, beats = state["progress"].tolist()
-        self.step, self.optimizer.steps = int(step), int(steps)
-        self.referee.step, self.referee.beats_start = int(best), bool(beats)
 
     @torch.no_grad()
     def noise(self, rows: Batch) -> Noise:

@@ -10,8 +10,9 @@ from switchflow.arrays import Floats
 from switchflow.constructions.staircase.chain import Chain
 from switchflow.constructions.staircase.slabs import PERIOD, side_by_side
 from switchflow.constructions.staircase.steps import round_to_steps
-from switchflow.flow.conditional import ConditionalControl, Layer
+from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control, concatenate
+from switchflow.flow.layers import Layer
 from switchflow.maps.quadrature import tensor_grid
 
 MOST_ENTRIES = 2**25
@@ -125,7 +126,7 @@ class _Network:
 
     def relu(self, functions: sparse.csr_array) -> sparse.csr_array:
         weights, count = self.padded(functions).toarray(), functions.shape[0]
-        self.layers.append(Layer(weights[:, 1:].T.copy(), weights[:, 0].copy()))
+        self.layers.append(Layer.relu(weights[:, 1:].T.copy(), weights[:, 0].copy()))
         self.size += count
         return sparse.eye_array(count, self.size, k=self.size - count, format="csr")
 

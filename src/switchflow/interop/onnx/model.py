@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import reduce
 from importlib.metadata import version
 from itertools import product
-from operator import and_, or_
+from operator import add, and_, or_
 
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, helper
@@ -120,7 +120,9 @@ def _moved(flow: ConditionalControl, x: Value, contexts: list[Value]) -> Value:
         raise ValueError("the model's weights exceed the 2 GiB that an ONNX file holds")
     parts = [xp.concat(contexts or [ones])]
     for block, layer in zip(compact.layers, flow.layers, strict=True):
-        parts.append(xp.op("Relu", _affine(block, layer.bias, parts, ones)))
+        levels = _affine(block, layer.bias, parts, ones)
+        hinges = zip(layer.knots, layer.gains[:, :, None], strict=True)
+        parts.append(reduce(add, (xp.op("Relu", levels - knot) * gains for knot, gains in hinges)))
     shared = _affine(compact.coupling, np.zeros(compact.column.max() + 1), parts, ones)
     offsets = xp.concat([shared, -shared])
 

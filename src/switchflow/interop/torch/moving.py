@@ -1,7 +1,7 @@
 """Rows of a tensor through the compiled flow and its gradient, in float64 on the CPU."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,6 +9,8 @@ from torch import Tensor
 
 from switchflow.arrays import Floats
 from switchflow.flow.control import Control
+from switchflow.flow.layers import Layer
+from switchflow.kernels import splines
 from switchflow.kernels.gradient import BATCH_STEP
 from switchflow.train.pieces import flow_batch
 
@@ -53,6 +55,33 @@ def move(
         parts.append(flow_batch(x.T, raised, *pieces, smoothing))
     moved, log_det = zip(*parts, strict=True)
     return torch.cat(moved, dim=1).T[:count], torch.cat(log_det)[:count]
+
+
+def bend(levels: Tensor, layer: Layer) -> Tensor:
+    """The layer's units, from their (units, n) levels."""
+    gains = np.array(layer.gains.T, order="C")
+    if len(layer.knots) == 1:
+        return torch.from_numpy(gains) * (levels - layer.knots[0]).relu()
+    count, at_zero = levels.shape[1], gains @ np.maximum(-layer.knots, 0)
+    padded = torch.nn.functional.pad(levels, (0, -count % BATCH_STEP))
+    units = _Splines.apply(padded, np.array(layer.knots), gains)
+    return units[:, :count] + torch.from_numpy(at_zero[:, None])
+
+
+class _Splines(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, levels: Tensor, knots: Floats, gains: Floats) -> Tensor:
+        values, units = array(levels), np.empty(levels.shape)
+        splines.forward(values, knots, gains, units)
+        ctx.saved = values, knots, gains
+        return torch.from_numpy(units)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, units_grad: Tensor) -> tuple[Tensor, None, None]:
+        (levels, knots, gains), pull = ctx.saved, array(units_grad).copy()
+        splines.backward(levels, knots, gains, pull, np.zeros_like(gains))
+        return torch.from_numpy(pull), None, None
 
 
 def needs_gradient(*tensors: Tensor) -> bool:

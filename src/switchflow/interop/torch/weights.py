@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from switchflow.arrays import Floats, Integers, Mask
-from switchflow.flow.conditional import ConditionalControl, Layer
+from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
 from switchflow.interop.compact import Block, Compact
-from switchflow.interop.torch.moving import Pieces, array, move, precise
+from switchflow.interop.torch.moving import Pieces, array, bend, move, precise
 from switchflow.train.network import Network
 from switchflow.train.recipe import SHARING, Recipe
 
@@ -41,7 +41,7 @@ class Weights(nn.Module):
             to_noise = _followed_by(to_noise, spare)
             pace = np.r_[pace, np.ones(len(spare.pieces))]
             layer_paces += [1.0] * len(spare.layers)
-        self.context_dim = to_noise.context_dim
+        self.context_dim, self._layers = to_noise.context_dim, to_noise.layers
         compact = self._compact = Compact.of(to_noise)
         first, units = (
             _first_values(to_noise, compact),
@@ -80,10 +80,12 @@ class Weights(nn.Module):
         values = {name: array(tensor) for name, tensor in self._values().items()}
         layers, known = [], self.context_dim
         for depth, block in enumerate(self._compact.layers):
-            layers.append(
-                Layer(_full(values[f"weight{depth}"], block.rows, known), values[f"bias{depth}"])
+            weight, bias = (
+                _full(values[f"weight{depth}"], block.rows, known),
+                values[f"bias{depth}"],
             )
-            known += len(layers[-1].bias)
+            layers.append(self._layers[depth]._replace(weight=weight, bias=bias))
+            known += len(bias)
         coupling = np.hstack([values["coupling"], -values["coupling"]])[:, self._choice.numpy()]
         pieces = Control(values["w"], values["a"], values["b"])
         return ConditionalControl(
@@ -94,7 +96,8 @@ class Weights(nn.Module):
         parts = [contexts.T]
         for depth, block in enumerate(self._compact.layers):
             weight, bias = values[f"weight{depth}"], values[f"bias{depth}"]
-            parts.append(torch.addmm(bias[:, None], weight.T, _read(block, parts)).relu_())
+            levels = torch.addmm(bias[:, None], weight.T, _read(block, parts))
+            parts.append(bend(levels, self._layers[depth]))
         return values["coupling"].T @ _read(self._compact.coupling, parts)
 
     def _values(self) -> dict[str, Tensor]:
@@ -117,7 +120,7 @@ def spare_pieces(dim: int, context_dim: int, seed: int) -> ConditionalControl:
 def _followed_by(first: ConditionalControl, second: ConditionalControl) -> ConditionalControl:
     """`first.then(second)`, where each has layers of its own."""
     place = [first.context_dim] * (len(first.coupling) - first.context_dim)
-    own = (Layer(np.insert(weight, place, 0.0, axis=0), bias) for weight, bias in second.layers)
+    own = (own._replace(weight=np.insert(own.weight, place, 0.0, axis=0)) for own in second.layers)
     layers, coupling = (*first.layers, *own), np.insert(second.coupling, place, 0.0, axis=0)
     joined = np.zeros((len(coupling), len(first.pieces)))
     joined[: len(first.coupling)] = first.coupling

@@ -30,7 +30,7 @@ def choose_encodings(
     """Encodings for complete rows of positive weight. `kinds` overrides the choice by name."""
     rng = np.random.default_rng(0)
     rows = _weighted_rows(weights, rng)
-    givens = Givens([_given(name, y[name], rows, kinds.get(name, "auto")) for name in y])
+    givens = Givens([choose_given(name, y[name], rows, kinds.get(name, "auto")) for name in y])
     if givens.width > MAX_CONTEXT_WIDTH:
         raise ValueError(
             f"the context has {givens.width} columns once each category counts as one; "
@@ -67,7 +67,8 @@ def _basis(contexts: Floats) -> Floats | None:
     return centred @ (axes[:, kept] / np.sqrt(variances[kept]))
 
 
-def _given(name: str, column: Column, rows: Integers, kind: str) -> Given:
+def choose_given(name: str, column: Column, rows: Integers, kind: str = "auto") -> Given:
+    """The encoding of a context column, whose shape is taken from those `rows`."""
     if kind == "category" or (kind == "auto" and isinstance(column, Text)):
         return _category(name, as_text(column), forced=kind == "category")
     values = as_numbers(column, name)
