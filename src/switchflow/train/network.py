@@ -14,7 +14,7 @@ from switchflow.train.optimizer import Group
 from switchflow.train.pieces import flow_batch
 from switchflow.train.recipe import SHARING, Recipe
 
-SMOOTHING = 0.03
+SMOOTHING = 0.05
 """The width of the boundary term's kernel, in units of the residuals' spread."""
 
 # A ReLU unit raised this far never closes, and so carries a linear function of the features.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-SHARING = 4
+SHARING = 8
 """Consecutive pieces whose biases the context moves together, like the knots of one spline."""
 
 
@@ -46,7 +46,7 @@ class Recipe:
         pieces = min(max(205 * targets, 640), 5_120 / targets) * np.clip(size**0.3, 0.5, 1.6)
         return cls(
             rows=rows,
-            pieces=SHARING * max(round(pieces / SHARING), 4 * targets, 64),
+            pieces=SHARING * max(round(pieces / SHARING), 2 * targets, 32),
             width=48 if rows < 30_000 else 64,
             depth=4,
             batch=128 if rows < 3_000 else 256 * 2 ** min(int(np.log10(max(2 * size, 1))), 3),

@@ -39,7 +39,7 @@ def redrawn_columns(rows: Matrices) -> Mask:
     levels = np.array([1 / (share @ share) for share in shares])
     kinds = rows.expansion.columns if rows.expansion else ()
     levels[[j for j, kind in enumerate(kinds) if not isinstance(kind, Number)]] = 0
-    return levels >= np.clip(len(rows) / 10, 50, 1_000)
+    return levels >= np.clip(len(rows) / 4, 50, 1_000)
 
 
 def with_imagined(

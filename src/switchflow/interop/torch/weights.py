@@ -110,7 +110,7 @@ class Weights(nn.Module):
 def spare_pieces(dim: int, context_dim: int, seed: int) -> ConditionalControl:
     """A small untrained network: the identity, with no weight exactly zero that could learn."""
     rng = np.random.default_rng(seed)
-    recipe = replace(Recipe.for_table(1, dim), pieces=SHARING * max(32, 8 * dim), depth=2)
+    recipe = replace(Recipe.for_table(1, dim), pieces=SHARING * max(16, 4 * dim), depth=2)
     network = Network(dim, context_dim, recipe, rng)
     for weights in network.parameters():
         weights.data += torch.from_numpy(rng.normal(0, 1e-20, weights.shape))

@@ -42,7 +42,7 @@ def choose_encodings(
     encoded, local = givens.encode(contexts[rows]), 1.0
     if any(limits != (None, None) for limits in bounds.values()):
         local = local_spread(np.column_stack([column[rows] for column in values.values()]), encoded)
-    guide = Guide(rows, _basis(encoded), local)
+    guide = Guide(rows, _basis(encoded), local, len(values))
     targets = [
         choose_target(name, column, guide, bounds[name], kinds.get(name, "auto"), rng)
         for name, column in values.items()

@@ -25,6 +25,7 @@ Warps = tuple[Warp, ...]
 TARGET_CREDIT = 0.05
 CONTEXT_CREDIT = 0.25
 _WALL_CREDIT = 0.4
+_FEW_TARGETS = 4
 _SIGN_CREDIT = 0.03
 # A value is an outlier this many times further from the median than 99% of the others.
 _OUTLIER = 10
@@ -66,11 +67,16 @@ def one_signed_candidates(values: Floats, side: int) -> list[Warps]:
 
 
 def best_warps(
-    values: Floats, options: list[Warps], credit: float, basis: Floats | None = None
+    values: Floats,
+    options: list[Warps],
+    credit: float,
+    basis: Floats | None = None,
+    targets: int = 1,
 ) -> Warps:
     """The option with the best Gaussian likelihood, Jacobian included. The first is favoured.
 
     With an orthonormal `basis` of regressors, it is the likelihood of what they leave unexplained.
+    `targets` is the number of columns that will share the flow.
     """
     scores = np.empty(len(options))
     for i, warps in enumerate(options):
@@ -81,8 +87,10 @@ def best_warps(
         scores[i] = np.mean(log_slope) - np.log(_spread(residual))
         if i == 0 and warps:
             # Where regression explains little, a wide wall wins merely by making a flat prior look
-            # Gaussian, and it bends the thin shapes that the flow would go on to find.
-            scores[i] += _WALL_CREDIT * (0.04 + (_spread(residual) / _spread(centred)) ** 2)
+            # Gaussian, and it bends the thin shapes that the flow would go on to find. But a flow
+            # with many targets has too few pieces to straighten all their narrow walls.
+            unexplained = (_spread(residual) / _spread(centred)) ** 2
+            scores[i] += _WALL_CREDIT * (0.04 + unexplained) * min(_FEW_TARGETS / targets, 1) ** 2
         elif i == 0:
             scores[i] += credit
         elif not options[0] and isinstance(warps[0], Log | Wall):

@@ -24,6 +24,7 @@ class Guide(NamedTuple):
     rows: Integers
     basis: Floats | None
     local_spread: float
+    targets: int
 
 
 def choose_target(
@@ -49,7 +50,7 @@ def choose_target(
     if side and not cells and walls == (None, None) and kind not in ("linear", "heavy"):
         signed = shapes.one_signed_candidates(trimmed, side)
     credit *= kind not in FORCED_KINDS
-    warps = shapes.best_warps(trimmed, options + signed, credit, guide.basis)
+    warps = shapes.best_warps(trimmed, options + signed, credit, guide.basis, guide.targets)
     if warps in signed:
         low, high = (0.0, high) if side > 0 else (low, 0.0)
     return Target(name, (*gaps, *_finished(warps, core, line)), cells, low, high)
