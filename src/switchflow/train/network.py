@@ -61,6 +61,8 @@ class Network(nn.Module):
 
     def groups(self) -> list[Group]:
         """How each parameter is stepped."""
+        # In the plane a piece's zeros save no time.
+        thinned = self.w.shape[1] > 2
         return [
             *(Group(layer, 0.025, decay=0.005, rotate=True) for layer in self.layers),
             Group(self.bends, 0.003, decay=0.2, rotate=True),
@@ -69,8 +71,8 @@ class Network(nn.Module):
             Group(self.coupling, 0.025, decay=0.07, rotate=True),
             Group(self.shift, 0.01, decay=0.07, rotate=True),
             Group(self.b, 0.02, shrink=0.0),
-            Group(self.a, 0.02),
-            Group(self.w, 0.003),
+            Group(self.a, 0.02, thinned=thinned),
+            Group(self.w, 0.003, thinned=thinned),
         ]
 
     def forward(self, residuals: Tensor, contexts: Tensor) -> tuple[Tensor, Tensor]:

@@ -26,13 +26,18 @@ _REFRESH_EVERY = 40
 
 @dataclass(frozen=True)
 class Group:
-    """One tensor of weights, and how it is stepped. `shrink` is its share of the soft threshold."""
+    """One tensor of weights, and how it is stepped.
+
+    `shrink` is its share of the soft threshold. `Optimizer.thin` acts on the `thinned` groups,
+    which have one row for each piece.
+    """
 
     weights: Tensor
     rate: float
     decay: float = 0.0
     shrink: float = 1.0
     rotate: bool = False
+    thinned: bool = False
 
 
 class _Bases:
@@ -80,6 +85,8 @@ class Optimizer:
         sizes = [tensor.numel() for tensor in self.tensors]
         settings = np.array([(g.rate, g.decay, g.shrink) for g in groups], dtype=np.float32)
         self._settings = np.ascontiguousarray(settings.repeat(sizes, axis=0).T)
+        self._full_rates = self._settings[0].copy()
+        self._rates = torch.from_numpy(self._settings[0])
 
         def views(vector: Tensor) -> list[Tensor]:
             return [
@@ -92,11 +99,14 @@ class Optimizer:
             self.tensors, views(self.weights), gradients, strict=True
         ):
             tensor.data, tensor.grad = weights, gradient
-        vectors = self._rotated, self._mean, self._square
+        vectors: tuple[Tensor, ...] = self._rotated, self._mean, self._square
         parts = zip(groups, gradients, *map(views, vectors), strict=True)
         self._matrices: list[tuple[Any, ...]] = [
             (_Bases(g.weights.shape), *rest) for g, *rest in parts if g.rotate
         ]
+        vectors = self.weights, self.average, self._square, self._rates
+        parts = zip(groups, *map(views, vectors), strict=True)
+        self._thinned = [rest for g, *rest in parts if g.thinned]
 
     def step(self, rate: float, shrink: float, averaging: float) -> None:
         """Use the gradient and clear it. A gradient that is not finite is only cleared.
@@ -128,15 +138,35 @@ class Optimizer:
         for bases, gradient, rotated, *_ in self._matrices:
             bases.rotate(rotated, gradient, back=True)
 
+    def thin(self, share: float) -> None:
+        """Hold at zero the `share` of the thinned weights that the loss would miss least.
+
+        That is judged by a weight's square times its gradient's (LeCun et al. 1990). Pieces are
+        evaluated in pairs, so a zero saves time only if the other piece of the pair has it too.
+        """
+        if not self._thinned:
+            return
+        harms = torch.stack([average**2 * square for _, average, square, _ in self._thinned])
+        harms = harms.unflatten(1, (-1, 2)).sum(dim=2).repeat_interleave(2, dim=1)
+        for (weights, average, _, rates), kept in zip(
+            self._thinned, harms > harms.quantile(share), strict=True
+        ):
+            for tensor in (weights, average, rates):
+                tensor.mul_(kept)
+
+    def thaw(self) -> None:
+        """Let the weights that `thin` holds move again."""
+        self._settings[0] = self._full_rates
+
     @property
     def rates(self) -> Tensor:
         """Each weight's step size, where it may be thresholded, and zero where it may not."""
-        return torch.from_numpy(self._settings[0] * (self._settings[2] > 0))
+        return torch.from_numpy(self._full_rates * (self._settings[2] > 0))
 
     def state(self) -> dict[str, Any]:
         """Every tensor that stepping changes, by name. Copy into them to restore a state."""
         tensors = {"weights": self.weights, "average": self.average}
-        tensors |= {"mean": self._mean, "square": self._square}
+        tensors |= {"mean": self._mean, "square": self._square, "rates": self._rates}
         for i, (bases, *_) in enumerate(self._matrices):
             tensors |= {f"gram{i}_{side}": gram for side, gram in bases.grams.items()}
             tensors |= {f"axes{i}_{side}": axes for side, axes in bases.axes.items()}

@@ -43,7 +43,7 @@ class Recipe:
         check_effort(effort)
         size = rows / 10_000
         # More targets need more pieces, until the pieces' weights outnumber what the rows can fix.
-        pieces = min(max(205 * targets, 640), 5_120 / targets) * np.clip(size**0.3, 0.5, 1.6)
+        pieces = min(max(205 * targets, 512), 5_120 / targets) * np.clip(size**0.3, 0.5, 1.6)
         return cls(
             rows=rows,
             pieces=SHARING * max(round(pieces / SHARING), 2 * targets, 32),

@@ -23,11 +23,14 @@ SEEN_ROWS = 2_048
 
 _REVIEWS = 12
 _WARM_UP = 0.05
+_LEAST_WARM_UP = 20
 _AVERAGING = 0.1
 # The soft threshold, in steps, for each nat by which held-out rows score worse than seen ones.
 _SHRINK_PER_NAT = 0.1
 # Nats per row that setting the smallest weights to zero may cost. Zeros cost no time to evaluate.
 _PRUNING_PRICE = 0.002
+# From these points of a round on, that share of the pieces' weights is zero, and the rest adapt.
+_THINNING = {0.2: 0.15, 0.35: 0.3, 0.5: 0.45}
 _SCORED_AT_ONCE = 512
 
 
@@ -116,6 +119,7 @@ class Trainer:
         self._earlier_steps = self.step
         self.optimizer.weights.copy_(self._best_weights)
         self.optimizer.average.copy_(self._best_weights)
+        self.optimizer.thaw()
         self.referee.begin_round()
 
     def accumulate(self, batch: Batch) -> None:
@@ -133,8 +137,11 @@ class Trainer:
         self.step += 1
         step, steps = self.round_step, self.recipe.steps
         decayed = 1 - (1 - self.recipe.final_rate) * (step - 1) / steps
-        rate = min(step / max(_WARM_UP * steps, 20), decayed)
+        rate = min(step / max(_WARM_UP * steps, _LEAST_WARM_UP), decayed)
         self.optimizer.step(rate, self.shrink, averaging=1 / (1 + _AVERAGING * step))
+        for point, share in _THINNING.items():
+            if step == int(point * steps) >= _LEAST_WARM_UP:
+                self.optimizer.thin(share)
         if self.plan:
             self.shrink = self.plan.legs[self.round].shrinks.get(step, self.shrink)
             self.keep()
