@@ -63,11 +63,13 @@ class Network(nn.Module):
         """How each parameter is stepped."""
         # In the plane a piece's zeros save no time.
         thinned = self.w.shape[1] > 2
+        # A gate's jitter blurs everything, and few columns hide few useless ones.
+        gate_rate = min(self.context_dim / 2_000, 0.06)
+        gate_shrink = float(np.clip(self.context_dim / 30, 1, 3))
         return [
             *(Group(layer, 0.025, decay=0.005, rotate=True) for layer in self.layers),
             Group(self.bends, 0.003, decay=0.2, rotate=True),
-            # A gate's jitter blurs everything, and few columns hide few useless ones.
-            Group(self.gates, min(self.context_dim / 2_000, 0.03)),
+            Group(self.gates, gate_rate, shrink=gate_shrink),
             Group(self.coupling, 0.025, decay=0.07, rotate=True),
             Group(self.shift, 0.01, decay=0.07, rotate=True),
             Group(self.b, 0.02, shrink=0.0),

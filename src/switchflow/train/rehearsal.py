@@ -75,8 +75,8 @@ def rehearse(
         _Fold(rows[places != place], rows[places == place], targets, recipe, rng)
         for place in np.unique(places)[:wanted]
     ]
-    best = _pooled(folds)
-    referee, legs = Referee(best, recipe.rows), {}
+    best = untrained = _pooled(folds)
+    referee, legs = Referee(untrained, recipe.rows), {}
     current: Round | None = Round.FIRST
     while current is not None:
         with progress("Cross-validating", current.recipe(recipe).steps) as advance:
@@ -86,9 +86,11 @@ def rehearse(
                     own = with_imagined(own, redrawn, recipe, rng)
                 fold.begin_on(current, own)
             leg, noise = _run_round(folds, referee, advance)
-        if noise is not None and referee.beats_start:
+        if noise is not None:
             legs[current], best = leg, noise
         current = current.next(referee, bool(redrawn.any()))
+    if not referee.beats_start:
+        legs, best = {}, untrained
     tails, nll = best.calibrated(recipe.rows)
     return Plan(legs, tails, best.mean(nll)[0])
 
@@ -99,7 +101,7 @@ def _run_round(
     """Where the round did best, and its noise there, if that beats all earlier rounds."""
     referee.begin_round()
     steps, shrinks, best = folds[0].recipe.steps, {}, None
-    while (done := folds[0].round_step) < steps and not referee.has_stalled(done, steps):
+    while not folds[0].round.is_over(done := folds[0].round_step, steps, referee):
         for fold in folds:
             fold.run_to_review()
         step, noise = folds[0].round_step, _pooled(folds)

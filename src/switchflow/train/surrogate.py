@@ -25,7 +25,7 @@ from switchflow.train.trainer import Trainer
 
 # A flow with more targets than this would take longer than the fit that it serves.
 _MOST_COLUMNS = 48
-_LEAST_ROWS = 100
+_LEAST_ROWS = 250
 _STEP_SHARE = 0.5
 _IMAGINED_PER_REAL = 2
 _MOST_ROWS = 300_000
@@ -39,7 +39,9 @@ def redrawn_columns(rows: Matrices) -> Mask:
     levels = np.array([1 / (share @ share) for share in shares])
     kinds = rows.expansion.columns if rows.expansion else ()
     levels[[j for j, kind in enumerate(kinds) if not isinstance(kind, Number)]] = 0
-    return levels >= np.clip(len(rows) / 4, 50, 1_000)
+    varied = levels >= min(len(rows) / 4, 1_000)
+    # One column is too little for the network to know a row by.
+    return varied & (varied.sum() > 1)
 
 
 def with_imagined(

@@ -27,6 +27,8 @@ _LEAST_WARM_UP = 20
 _AVERAGING = 0.1
 # The soft threshold, in steps, for each nat by which held-out rows score worse than seen ones.
 _SHRINK_PER_NAT = 0.1
+# From this many targets on it grows, up to twofold, as the weights that each row must fix do.
+_FEW_TARGETS = 5
 # Nats per row that setting the smallest weights to zero may cost. Zeros cost no time to evaluate.
 _PRUNING_PRICE = 0.002
 # From these points of a round on, that share of the pieces' weights is zero, and the rest adapt.
@@ -88,7 +90,7 @@ class Trainer:
         self.network, self.plan, self._whole_recipe = network, plan, recipe
         self.held_out, self.seen = held_out, seen
         self.optimizer = Optimizer(network.groups())
-        self.step, self.shrink = 0, 0.0
+        self.step = 0
         self.referee = Referee(self.noise(held_out), recipe.rows)
         self._start_weights = self.optimizer.weights.clone()
         self._best_weights = self.optimizer.weights.clone()
@@ -103,9 +105,9 @@ class Trainer:
     def finished(self) -> bool:
         """Whether this round is over."""
         if self.plan:
-            return not self.plan.legs or self.round_step >= self.plan.legs[self.round].steps
-        steps = self.recipe.steps
-        return self.round_step >= steps or self.referee.has_stalled(self.round_step, steps)
+            leg = self.plan.legs.get(self.round)
+            return leg is None or self.round_step >= leg.steps
+        return self.round.is_over(self.round_step, self.recipe.steps, self.referee)
 
     def next_round(self, can_imagine: bool) -> Round | None:
         """The round to `begin` once this one is over, if any."""
@@ -116,7 +118,7 @@ class Trainer:
     def begin(self, new: Round) -> None:
         """Go back to the best weights, and start a round from there."""
         self.round, self.recipe = new, new.recipe(self._whole_recipe)
-        self._earlier_steps = self.step
+        self._earlier_steps, self.shrink = self.step, 0.0
         self.optimizer.weights.copy_(self._best_weights)
         self.optimizer.average.copy_(self._best_weights)
         self.optimizer.thaw()
@@ -163,7 +165,8 @@ class Trainer:
         """Shrink harder the worse new rows score than seen ones, beyond what chance explains."""
         (new, new_error), (old, old_error) = _loss(held_out), _loss(seen)
         if np.isfinite(gap := new - old - np.hypot(new_error, old_error)):
-            self.shrink = _SHRINK_PER_NAT * float(np.clip(gap, 0, 3))
+            per_nat = _SHRINK_PER_NAT * np.clip(len(held_out.z) / _FEW_TARGETS, 1, 2)
+            self.shrink = float(per_nat * np.clip(gap, 0, 3))
 
     def finish(self) -> tuple[ConditionalControl, float]:
         """Give the network its best weights; return its map to noise, and the held-out NLL."""
