@@ -13,11 +13,11 @@ from pathlib import Path
 # BLAS reads this once, as it loads.
 os.environ["OMP_NUM_THREADS"] = "1"
 
-from benchmarks import accuracy, c2st, page, speed, tables, timing, wide
+from benchmarks import accuracy, c2st, growth, page, speed, tables, timing, wide
 from benchmarks.contenders import CONTENDERS
 from benchmarks.tasks import tasks
 
-PARTS = ("speed", "accuracy", "c2st", "tables", "wide")
+PARTS = ("speed", "accuracy", "c2st", "tables", "wide", "growth")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)}, all, or page to run none")
@@ -56,6 +56,8 @@ for name in tables.PUBLISHED if "tables" in parts else ():
         tables.score(name, data)
 for shape in wide.SHAPES if "wide" in parts else ():
     wide.measure(*shape)
+if "growth" in parts:
+    growth.measure()
 page.write()
 if "speed" in parts:
     print(f"\nNSF's time over switchflow's, and one seed's NLL:\n{page.speed_table(only)}")

@@ -13,6 +13,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "benchmarks" / "fitting.md"
 NAMES = list(tasks(Path()))
 MISSING = "not run"
 LEAD_AIMS = dict(zip(NAMES, (0.20, 1.5, 0.12, 0.34, 0.35, 3.0, 0.25, 1.0), strict=True))
+C2ST_AIMS = {"two_moons": 0.52, "slcp": 0.77}
 TABLE_AIMS = dict(zip(tables.PUBLISHED, (2.75, 0.15, 2.48, -0.73), strict=True))
 
 
@@ -30,6 +31,7 @@ def write() -> None:
             times=_times_table(),
             encodings=_encodings_table(),
             wide=_wide_table(),
+            growth=_growth_table(),
         )
     )
 
@@ -104,8 +106,11 @@ def _c2st_table() -> str:
     rows = []
     for name, published in c2st.PUBLISHED.items():
         values = [run["c2st"] for run in store.read(f"c2st-{name}").values()]
-        rows.append([name, f"{fmean(values):.3f}" if values else MISSING, len(values), published])
-    return _table(["Task", "switchflow", "Observations", "NPE, published"], rows)
+        aim = C2ST_AIMS.get(name, published)
+        verdict = ", **missed**" if values and fmean(values) > aim else ""
+        mean = f"{fmean(values):.3f}" if values else MISSING
+        rows.append([name, mean, len(values), published, f"{aim}{verdict}"])
+    return _table(["Task", "switchflow", "Observations", "NPE, published", "Aim"], rows)
 
 
 def _real_tables() -> str:
@@ -134,9 +139,23 @@ def _wide_table() -> str:
         labels |= {f"{key}.{rows}": f"{label}: {rows:,}" for rows in wide.ROWS}
     labels |= {"quantile": "`quantile`, one context", "check": "`check`, 1,000 rows"}
     labels |= {"cli.sample": "`switchflow sample`, 1,000", "cli.score": "`switchflow score`, 1,000"}
+    labels |= {"cli.fit": "`switchflow fit`, 1,000", "cli.first": "The first `sample` ever"}
     shapes = [", ".join(str(int(size)) for size in key.split("/")) for key in runs]
-    rows = [[label, *(_time(run[key]) for run in runs.values())] for key, label in labels.items()]
+    rows = [
+        [label, *(_time(run[key]) if key in run else MISSING for run in runs.values())]
+        for key, label in labels.items()
+    ]
     return _table(["Targets, contexts", *shapes], rows if runs else [])
+
+
+def _growth_table() -> str:
+    rows, before = [], None
+    for size, run in store.read("growth").items():
+        ratios = [f"{run[key] / before[key]:.2f}x" if before else "" for key in ("fit", "peak")]
+        time, peak = _time(run["fit"]), f"{run['peak'] / 1e6:.0f} MB"
+        rows.append([f"{int(size):,}", time, ratios[0], peak, ratios[1], f"{run['nll']:.3f}"])
+        before = run
+    return _table(["Rows", "Fit", "Growth", "Peak memory", "Growth", "Test NLL"], rows)
 
 
 def _in_order(section: str) -> list[tuple[str, dict]]:

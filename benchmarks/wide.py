@@ -1,9 +1,11 @@
 """switchflow alone, across sizes: targets, context columns and rows, in Python and the shell."""
 
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -64,4 +66,17 @@ def _commands(model: sf.Sampler, x: np.ndarray, y: np.ndarray) -> dict[str, floa
         }
         run = partial(subprocess.run, cwd=folder, check=True, capture_output=True)
         start = [sys.executable, "-m", "switchflow"]
-        return {key: seconds(partial(run, [*start, *words])) for key, words in commands.items()}
+        figures = {key: seconds(partial(run, [*start, *words])) for key, words in commands.items()}
+        fit = ["fit", "table.csv", "-t", ",".join(model.target_names), "-o", "new.npz"]
+        fit += ["-g", "rest"] if model.given_names else []
+        uncached = os.environ | {"NUMBA_CACHE_DIR": str(Path(folder, "kernels"))}
+        figures["cli.fit"] = _once(partial(run, [*start, *fit]))
+        return figures | {
+            "cli.first": _once(partial(run, [*start, *commands["cli.sample"]], env=uncached))
+        }
+
+
+def _once(call: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started

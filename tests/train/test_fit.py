@@ -5,8 +5,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import switchflow as sf
+from switchflow.kernels.gradient import BATCH_STEP
 from switchflow.train import tails
+from switchflow.train.features import KNOTS, last_units
 from switchflow.train.network import Network
+from switchflow.train.optimizer import Group, Optimizer
 from switchflow.train.pieces import flow_batch
 from switchflow.train.recipe import Recipe
 from switchflow.train.start import Start
@@ -89,6 +92,50 @@ def test_the_exported_control_is_the_network(context_dim):
     assert_allclose(moved_log_det, log_det.detach()[0], atol=1e-9)
 
 
+def test_the_layers_gradient_is_exact():
+    rng = np.random.default_rng(0)
+    shapes = [(3, BATCH_STEP), (2, 4, len(KNOTS)), (4, 3), (4, 7)]
+    inputs, gains, *layers = (torch.tensor(rng.normal(size=s), requires_grad=True) for s in shapes)
+    assert torch.autograd.gradcheck(
+        lambda *t: last_units(*t[:2], list(t[2:])), (inputs, gains, *layers), fast_mode=True
+    )
+
+
+def test_useless_context_columns_are_shut_out():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(6_000, 120))
+    mean = np.sin(2 * y[:, 7]) + abs(y[:, 90])
+    x = rng.normal(mean, 0.3)
+    model = sf.fit(x[:3_000], y[:3_000], effort=0.5)
+    excess = stats.norm.logpdf(x, mean, 0.3)[3_000:] - model.log_prob(x[3_000:], y[3_000:])
+    assert excess.mean() < 0.25
+
+
+def test_many_bounded_targets_get_walls_that_the_start_can_use():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (6_000, 10))
+    y = rng.normal(x, 0.3)
+    model = sf.fit(x[:3_000], y[:3_000], bounds=[(-1, 1)] * 10, effort=0.05)
+    truth = stats.truncnorm.logpdf(x, (-1 - y) / 0.3, (1 - y) / 0.3, y, 0.3).sum(axis=1)
+    assert np.mean(truth[3_000:] - model.log_prob(x[3_000:], y[3_000:])) < 0.5
+
+
+def test_thinning_drops_the_least_useful_pairs_until_it_is_undone():
+    weights = torch.nn.Parameter(torch.tensor([[1.0, 0.1], [0.0, 0.2], [0.1, 1.0], [0.2, 1.0]]))
+    optimizer = Optimizer([Group(weights, 0.001, thinned=True)])
+
+    def step():
+        optimizer.gradient += 1
+        optimizer.step(1.0, 0.0, 0.5)
+        return (weights != 0).tolist()
+
+    step()
+    optimizer.thin(0.5)
+    assert step() == [[True, False], [True, False], [False, True], [False, True]]
+    optimizer.thaw()
+    assert np.all(step())
+
+
 def test_the_start_finds_a_chain_in_any_column_order():
     rng = np.random.default_rng(0)
     links = [rng.normal(size=3_000)]
@@ -114,13 +161,17 @@ def test_linear_gaussian_posterior_is_recovered():
 
 @pytest.mark.parametrize("rows", [100, 3_000])
 def test_a_curve_with_changing_noise_in_one_context_column(rows):
-    rng = np.random.default_rng(0)
-    y = rng.uniform(-2, 2, rows + 2_000)
-    mean, spread = np.sin(2 * y), 0.1 + 0.1 * (y + 2)
-    x = rng.normal(mean, spread)
-    model = sf.fit(x[:rows], y[:rows])
-    excess = stats.norm.logpdf(x, mean, spread)[rows:] - model.log_prob(x[rows:], y[rows:])
-    assert excess.mean() < (0.3 if rows == 100 else 0.05)
+    def excess(seed):
+        rng = np.random.default_rng(seed)
+        y = rng.uniform(-2, 2, rows + 2_000)
+        mean, spread = np.sin(2 * y), 0.1 + 0.1 * (y + 2)
+        x = rng.normal(mean, spread)
+        model = sf.fit(x[:rows], y[:rows])
+        return stats.norm.logpdf(x, mean, spread)[rows:] - model.log_prob(x[rows:], y[rows:])
+
+    # What a hundred rows teach depends much on which they are.
+    seeds, limit = (3, 0.3) if rows == 100 else (1, 0.05)
+    assert np.mean([excess(seed) for seed in range(seeds)]) < limit
 
 
 def test_a_seed_fixes_the_fit_and_global_generators_are_untouched():

@@ -51,7 +51,9 @@ def test_bounded_density_integrates_to_one(rng, bounds):
     x = rng.random(ROWS)
     x[:2] = 0, 1
     model = sf.fit(x, x + 0.05 * rng.normal(size=ROWS), bounds=[bounds], effort=0.3)
-    grid = np.linspace(-0.5, 1.5, 400_001)
+    # At the edge of the contexts, a few hundredths of the mass may lie very near the wall.
+    near = np.geomspace(1e-15, 1e-3, 4_000)
+    grid = np.unique(np.r_[np.linspace(-0.5, 1.5, 400_000), -near, near, 1 - near, 1 + near])
     for y in (0.0, 0.5, 1.05):
         assert np.trapezoid(np.exp(model.log_prob(grid, [y])), grid) == pytest.approx(1, abs=0.01)
     assert np.isfinite(model.log_prob([0.0, 1.0], [0.0, 1.0])).all()
@@ -179,8 +181,8 @@ def test_rounded_values(rng):
 @pytest.mark.parametrize("cap", [np.inf, 1.5])
 def test_exact_zeros_and_a_cap(rng, cap):
     def simulate(rng):
-        y = rng.normal(size=ROWS)
-        return np.clip(y + rng.normal(size=ROWS), 0, cap), y
+        y, e = rng.normal(size=(2, 4 * ROWS))
+        return np.clip(y + e, 0, cap), y
 
     model, (x, y) = fit_and_test(simulate, rng)
     for at in (-1.0, 0.0, 1.0):
@@ -321,7 +323,8 @@ def test_one_stray_cell_does_not_spoil_counts(rng, stray):
     model = sf.fit(x, effort=0.3)
     draws = model.sample(5_000, seed=0)
     assert_array_equal(draws, np.round(draws))
-    assert model.log_prob([2.0])[0] == pytest.approx(stats.poisson.logpmf(2, 3), abs=0.15)
+    truth = stats.poisson.pmf(np.arange(20), 3)
+    assert truth @ (np.log(truth) - model.log_prob(np.arange(20.0))) < 0.03
     counts = np.arange(7.0)
     assert_array_equal(model.quantile(model.cdf(counts))[:, 0], counts)
     assert_array_equal(model.cdf([-np.inf, np.inf]), [0, 1])

@@ -36,23 +36,18 @@ class Feed:
     ) -> None:
         self.source, self.census, self.own_rows = source, census, own_rows
         self.prepared, self.team, self.seed = prepared, team, seed
+        self.size = self._own_part(prepared.recipe.batch)
 
     @contextmanager
     def batches(self, trainer: Trainer, stop: Callable[[], bool]) -> Iterator[Iterator[Batch]]:
         """The batches for the rest of the trainer's round, unless `stop()` comes to hold first."""
         prepared, first_step = self.prepared, trainer.round_step
-        self.size = -(-trainer.recipe.batch // self.team.size)
         if self.census.is_whole:
-            rows, rng = prepared.training, self._rng(trainer.round)
+            rows = prepared.training
             if trainer.round is Round.IMAGINED:
-                arguments = (
-                    rows,
-                    prepared.redrawn,
-                    prepared.recipe,
-                    np.random.default_rng(self.seed),
-                )
-                rows = self.team.led(lambda: with_imagined(*arguments, "Imagining rows", stop))
-            batches = shuffled_batches(rows, prepared.targets, prepared.start, self.size, rng)
+                rows = self.team.led(lambda: self._imagined(stop))
+            size, rng = self._own_part(trainer.recipe.batch), self._rng(trainer.round)
+            batches = shuffled_batches(rows, prepared.targets, prepared.start, size, rng)
             yield itertools.islice(batches, first_step, None)
             return
         file = scratch_file(self.source.in_memory)
@@ -65,6 +60,15 @@ class Feed:
             # On a full disk, closing would fail again at the rows that could not be written.
             with suppress(OSError):
                 file.close()
+
+    def _own_part(self, batch: int) -> int:
+        return -(-batch // self.team.size)
+
+    def _imagined(self, stop: Callable[[], bool]) -> Matrices:
+        prepared, rng = self.prepared, np.random.default_rng(self.seed)
+        return with_imagined(
+            prepared.training, prepared.redrawn, prepared.recipe, rng, "Imagining rows", stop
+        )
 
     def _fill(self, shuffle: Shuffle) -> int:
         used = self.prepared.recipe.steps * self.size

@@ -19,11 +19,11 @@ from switchflow.train.columns.choose import choose_encodings
 from switchflow.train.hashing import Hashes
 from switchflow.train.recipe import Recipe
 from switchflow.train.rehearsal import MAX_REHEARSED_ROWS, rehearse
-from switchflow.train.rounds import Round
+from switchflow.train.rounds import Plan, Round
 from switchflow.train.sources import Source
 from switchflow.train.start import Start
 from switchflow.train.surrogate import redrawn_columns
-from switchflow.train.trainer import Batch, Plan
+from switchflow.train.trainer import Batch
 
 _LEAST_ENCODED_ROWS = 30_000
 _RARE_ROWS = 10

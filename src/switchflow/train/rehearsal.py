@@ -14,9 +14,9 @@ from switchflow.train.loop import train
 from switchflow.train.network import Network
 from switchflow.train.recipe import Recipe
 from switchflow.train.referee import Noise, Referee
-from switchflow.train.rounds import Round
+from switchflow.train.rounds import Leg, Plan, Round
 from switchflow.train.surrogate import with_imagined
-from switchflow.train.trainer import Leg, Plan, Trainer
+from switchflow.train.trainer import Trainer
 
 MAX_REHEARSED_ROWS = 1_500
 _FOLDS = 6

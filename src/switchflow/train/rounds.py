@@ -1,10 +1,13 @@
 """The rounds of a fit. Each starts from the best weights so far, with large steps again."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import NamedTuple
 
 from switchflow.train.recipe import Recipe
 from switchflow.train.referee import Referee
+from switchflow.train.tails import Tails
 
 _FIRST_SHARE = 0.5
 _LATER_SHARE = 0.7
@@ -43,3 +46,22 @@ class Round(IntEnum):
             return Round.REPEAT if referee.beats_start else None
         failed = self is Round.IMAGINED and not referee.step
         return Round.REPEAT if failed and referee.beats_start else None
+
+
+class Leg(NamedTuple):
+    """Where to stop a round, and the threshold from each of its reviews on."""
+
+    steps: int
+    shrinks: Mapping[int, float]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What cross-validation settled: the rounds that gained, in order, and the tails.
+
+    `nll` is the cross-validated score of the encoded targets.
+    """
+
+    legs: Mapping[Round, Leg]
+    tails: Tails
+    nll: float

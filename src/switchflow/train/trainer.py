@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +14,7 @@ from switchflow.train.network import Network
 from switchflow.train.optimizer import Optimizer
 from switchflow.train.recipe import Recipe
 from switchflow.train.referee import Noise, Referee
-from switchflow.train.rounds import Round
-from switchflow.train.tails import Tails
+from switchflow.train.rounds import Plan, Round
 
 SEEN_ROWS = 2_048
 """The most training rows to give a trainer as `seen`."""
@@ -47,25 +45,6 @@ class Batch(NamedTuple):
     contexts: Tensor
     weights: Tensor
     log_factors: Tensor
-
-
-class Leg(NamedTuple):
-    """Where to stop a round, and the threshold from each of its reviews on."""
-
-    steps: int
-    shrinks: Mapping[int, float]
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What cross-validation settled: the rounds that gained, in order, and the tails.
-
-    `nll` is the cross-validated score of the encoded targets.
-    """
-
-    legs: Mapping[Round, Leg]
-    tails: Tails
-    nll: float
 
 
 class Trainer:
