@@ -101,7 +101,7 @@ def test_the_layers_gradient_is_exact():
     )
 
 
-def test_useless_context_columns_are_shut_out():
+def test_useless_context_columns_cost_little():
     rng = np.random.default_rng(0)
     y = rng.normal(size=(6_000, 120))
     mean = np.sin(2 * y[:, 7]) + abs(y[:, 90])

@@ -66,6 +66,20 @@ def test_imagined_rows_follow_the_simulator_and_keep_what_repeats():
     assert_allclose(noise.std(axis=0), [0.1, 0.3], rtol=0.15)
 
 
+def test_rows_with_a_code_in_the_context_are_copied_as_they_are():
+    x, y = replicates(1_000)
+    y[:30, 2] = 0
+    rows = Matrices(x, y, np.ones(1_000))
+    redrawn, rng = surrogate.redrawn_columns(rows), np.random.default_rng(0)
+    assert redrawn.all()
+    with training_mode():
+        more = surrogate.with_imagined(rows, redrawn, Recipe.for_table(1_000, 2, 0.1), rng)
+    coded = np.isin(more.x[:, 0], x[:30, 0])
+    assert coded.mean() == pytest.approx(0.03)
+    assert_array_equal(coded, more.y[:, 2] == 0)
+    assert np.isin(more.y[coded], y[:30]).all()
+
+
 def test_imagined_rows_gain_accuracy_and_misleading_ones_cost_none(monkeypatch, rounds):
     table = replicates(2_000)
     helped = nll(sf.fit(*table, effort=0.6))

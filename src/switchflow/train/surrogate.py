@@ -29,6 +29,7 @@ _LEAST_ROWS = 250
 _STEP_SHARE = 0.5
 _IMAGINED_PER_REAL = 2
 _MOST_ROWS = 300_000
+_CODE_REPEATS = 5
 
 
 def redrawn_columns(rows: Matrices) -> Mask:
@@ -56,17 +57,33 @@ def with_imagined(
 
     `recipe` is that of the whole fit. Call it in `training_mode`.
     """
-    reverse = Matrices(rows.y[:, redrawn], _causes(rows, redrawn), rows.weights)
+    ordinary = np.flatnonzero(~_holds_a_code(rows.y[:, redrawn]))
+    if len(ordinary) < _LEAST_ROWS / 2:
+        return rows
+    some = rows[ordinary]
+    reverse = Matrices(some.y[:, redrawn], _causes(some, redrawn), some.weights)
     flow = _fitted(reverse, recipe, rng, description, stop)
     wanted = min(recipe.steps * recipe.batch, _MOST_ROWS)
     real = max(wanted // (len(rows) * (1 + _IMAGINED_PER_REAL)), 1)
     count = real * _IMAGINED_PER_REAL
-    noise = rng.standard_normal((len(rows) * count, reverse.x.shape[1]))
-    drawn = flow.move(noise, reverse.y, np.arange(len(rows) + 1) * count)[0]
-    copies = rows[np.r_[np.arange(len(rows)).repeat(count), np.arange(len(rows)).repeat(real)]]
+    noise = rng.standard_normal((len(some) * count, reverse.x.shape[1]))
+    drawn = flow.move(noise, reverse.y, np.arange(len(some) + 1) * count)[0]
+    # Every row keeps its share of the whole, so those with a code are copied as they are.
+    unchanged = np.full(len(rows), real + count)
+    unchanged[ordinary] = real
+    copies = rows[np.r_[ordinary.repeat(count), np.arange(len(rows)).repeat(unchanged)]]
     # The flow's heavy tails are there to forgive outliers, not to make new ones.
     copies.y[: len(drawn), redrawn] = drawn.clip(reverse.x.min(0) - 1, reverse.x.max(0) + 1)
     return copies
+
+
+def _holds_a_code(values: Floats) -> Mask:
+    """The rows with a value that repeats far more than rounding explains, as "0 for none" does."""
+    coded = np.zeros(len(values), dtype=bool)
+    for column in values.T:
+        _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
+        coded |= counts[places] > _CODE_REPEATS * np.quantile(counts, 0.9)
+    return coded
 
 
 def _causes(rows: Matrices, redrawn: Mask) -> Floats:

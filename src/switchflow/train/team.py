@@ -47,8 +47,7 @@ class Team:
 
     def led(self, work: Callable[[], T]) -> T:
         """The result of work that only the leader does."""
-        results: list[Any] = self.each(lambda: work() if self.leads else None)
-        return results[0]
+        return work()
 
     def add_up(self, gradient: Tensor, halting: bool) -> bool:
         """Sum the gradient over the workers, and tell whether any of them is halting."""
@@ -72,16 +71,17 @@ class _Workers(Team):
 
     def each(self, work: Callable[[], T]) -> list[T]:
         results: list[Any] = [None] * self.size
-        try:
-            own: T | Exception = work()
-        except (ValueError, OSError) as error:
-            own = error
+        own = _outcome(work)
         with self._in_contact():
             dist.all_gather_object(results, own, self._reading)
-        for result in results:
-            if isinstance(result, Exception):
-                raise result
-        return results
+        return _unless_failed(results)
+
+    def led(self, work: Callable[[], T]) -> T:
+        # Gathering would set aside room for the leader's result once for each worker.
+        results: list[Any] = [_outcome(work) if self.leads else None]
+        with self._in_contact():
+            dist.broadcast_object_list(results, 0, self._reading)
+        return _unless_failed(results)[0]
 
     def add_up(self, gradient: Tensor, halting: bool) -> bool:
         # The flag rides along, since a message costs more than its bytes do.
@@ -103,6 +103,20 @@ class _Workers(Team):
             raise WorkerLostError(
                 f"worker {self.rank} of {self.size} lost contact with another worker"
             ) from error
+
+
+def _outcome(work: Callable[[], T]) -> T | Exception:
+    try:
+        return work()
+    except (ValueError, OSError) as error:
+        return error
+
+
+def _unless_failed(results: list[T]) -> list[T]:
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return results
 
 
 @contextmanager

@@ -105,7 +105,12 @@ class Flow(nn.Module):
             raise ValueError(
                 "a model from from_density is not loaded this way: use switchflow.load"
             )
-        flow = ConditionalControl.from_arrays({name: array(v) for name, v in arrays.items()})
+        try:
+            flow = ConditionalControl.from_arrays({name: array(v) for name, v in arrays.items()})
+        except KeyError as error:
+            raise ValueError(
+                "the state_dict is of another release: there, use flow.to_sampler().save(path)"
+            ) from error
         targets, givens = from_json(state["columns"])
         self._adopt(Sampler(flow, targets, givens, record=state["record"]))
 
