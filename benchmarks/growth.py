@@ -1,10 +1,9 @@
-"""How the time and memory of a fit in memory grow with its rows."""
+"""How the time and memory of a fit in memory grow with its rows. It needs Linux."""
 
-import resource
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 
 import switchflow as sf
 from benchmarks import store, wide
@@ -28,6 +27,6 @@ def _fit(rows: int) -> dict[str, float]:
     started = time.perf_counter()
     model = sf.fit(x[:rows], y[:rows])
     seconds = time.perf_counter() - started
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    # `getrusage` would report the parent's peak, which a new process inherits.
+    peak = 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     return {"fit": seconds, "peak": peak, "nll": -model.log_prob(x[rows:], y[rows:]).mean()}

@@ -92,7 +92,7 @@ def accuracy_table(size: int, only: Sequence[str] | None = None) -> str:
         if only and name not in only:
             continue
         ours, nsf = scores("switchflow", name), scores("nsf", name)
-        lead = f"{fmean(nsf) - fmean(ours):.3f}" if ours and nsf else MISSING
+        lead = f"{fmean(nsf) - fmean(ours):.4f}" if ours and nsf else MISSING
         aim = LEAD_AIMS[name] if size == 10_000 else 0
         verdict = "" if lead == MISSING or fmean(nsf) - fmean(ours) >= aim else ", **missed**"
         corrected = cell(scores("nsf", name, "corrected_nll")) if task.bounds else ""
