@@ -105,6 +105,11 @@ def test_a_full_disk_keeps_the_earlier_model_and_checkpoint(earlier, undisturbed
     check_resumes(undisturbed)
 
 
+def test_ctrl_c_while_the_table_is_shuffled_exits_at_once():
+    assert child(FIT, "shuffle", 1, signal.SIGINT)[0] == 128 + signal.SIGINT
+    assert not Path("m.interrupted.npz").exists()
+
+
 def test_a_full_scratch_disk_is_named():
     status, said = child(FIT, "shuffle", 1, "full")
     assert status == 1

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import numpy as np
 
@@ -39,27 +40,35 @@ class Feed:
         self.size = self._own_part(prepared.recipe.batch)
 
     @contextmanager
-    def batches(self, trainer: Trainer, stop: Callable[[], bool]) -> Iterator[Iterator[Batch]]:
-        """The batches for the rest of the trainer's round, unless `stop()` comes to hold first."""
-        prepared, first_step = self.prepared, trainer.round_step
+    def opened(self) -> Iterator[None]:
+        """Shuffle the table, if it is larger than the sample. Ask for `batches` within."""
+        prepared = self.prepared
         if self.census.is_whole:
-            rows = prepared.training
-            if trainer.round is Round.IMAGINED:
-                rows = self.team.led(lambda: self._imagined(stop))
-            size, rng = self._own_part(trainer.recipe.batch), self._rng(trainer.round)
-            batches = shuffled_batches(rows, prepared.targets, prepared.start, size, rng)
-            yield itertools.islice(batches, first_step, None)
+            yield
             return
         file = scratch_file(self.source.in_memory)
         try:
             shuffle = Shuffle(file, _packed(prepared.training[:0]).shape[1])
             offered = self.team.each(lambda: self._fill(shuffle))
             # Shares may differ in size and in kind, and each must count as much as it is large.
-            yield self._shuffled(shuffle, shuffle.offered / float(np.mean(offered)), first_step)
+            importance = shuffle.offered / float(np.mean(offered))
+            self._streamed = partial(self._shuffled, shuffle, importance)
+            yield
         finally:
             # On a full disk, closing would fail again at the rows that could not be written.
             with suppress(OSError):
                 file.close()
+
+    def batches(self, trainer: Trainer, stop: Callable[[], bool]) -> Iterator[Batch]:
+        """The batches for the rest of the trainer's round, unless `stop()` comes to hold first."""
+        if not self.census.is_whole:
+            return self._streamed(trainer.round_step)
+        prepared, rows = self.prepared, self.prepared.training
+        if trainer.round is Round.IMAGINED:
+            rows = self.team.led(lambda: self._imagined(stop))
+        size, rng = self._own_part(trainer.recipe.batch), self._rng(trainer.round)
+        batches = shuffled_batches(rows, prepared.targets, prepared.start, size, rng)
+        return itertools.islice(batches, trainer.round_step, None)
 
     def _own_part(self, batch: int) -> int:
         return -(-batch // self.team.size)

@@ -92,7 +92,7 @@ def fit(
         if state := team.led(lambda: saved.state(prepared.figures)):
             trainer.restore(state)
         feed = Feed(source, census, own_rows, prepared, team, feed_seed)
-        with interrupts.held_back() as held:
+        with feed.opened(), interrupts.held_back() as held:
             complete = _train(trainer, feed, saved, held, team)
             model = team.led(lambda: _model(trainer, prepared, record, complete))
             signal = max(team.each(lambda: held.number))
@@ -148,11 +148,11 @@ def _train(
         return bool(held.number)
 
     can_imagine = bool(feed.prepared.redrawn.any())
+    after_step = partial(saved.save_if_due, trainer)
     try:
         while True:
-            with feed.batches(trainer, stop) as batches:
-                after_step = partial(saved.save_if_due, trainer)
-                train(trainer, batches, team=team, after_step=after_step, stop=stop)
+            batches = feed.batches(trainer, stop)
+            train(trainer, batches, team=team, after_step=after_step, stop=stop)
             over, following = team.led(lambda: (trainer.finished, trainer.next_round(can_imagine)))
             if not over or following is None:
                 break
