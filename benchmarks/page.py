@@ -141,10 +141,7 @@ def _wide_table() -> str:
     labels |= {"cli.sample": "`switchflow sample`, 1,000", "cli.score": "`switchflow score`, 1,000"}
     labels |= {"cli.fit": "`switchflow fit`, 1,000", "cli.first": "The first `sample` ever"}
     shapes = [", ".join(str(int(size)) for size in key.split("/")) for key in runs]
-    rows = [
-        [label, *(_time(run[key]) if key in run else MISSING for run in runs.values())]
-        for key, label in labels.items()
-    ]
+    rows = [[label, *(_time(run[key]) for run in runs.values())] for key, label in labels.items()]
     return _table(["Targets, contexts", *shapes], rows if runs else [])
 
 

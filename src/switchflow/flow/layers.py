@@ -23,6 +23,11 @@ class Layer(NamedTuple):
         """The units (features @ weight + bias)_+."""
         return cls(weight, bias, np.zeros(1), np.ones((1, len(bias))))
 
+    @property
+    def at_zero(self) -> Floats:
+        """Each unit's value where its z is zero."""
+        return np.maximum(-self.knots, 0) @ self.gains
+
     def check(self, features: int) -> None:
         """Refuse arrays that do not make a layer on that many features."""
         shapes = [finite(array, name).shape for name, array in self._asdict().items()]

@@ -129,7 +129,7 @@ class Network(nn.Module):
         on_units, on_context, bias = np.split(matrix, [-1 - self.context_dim, -1], axis=1)
         earlier = np.zeros((len(matrix), self.width * max(len(layers) - 1, 0)))
         # In training a unit is zero where its level is. A layer's units lack that constant.
-        at_zero = np.maximum(-layers[-1].knots, 0) @ layers[-1].gains if layers else np.empty(0)
+        at_zero = layers[-1].at_zero if layers else np.empty(0)
         return np.hstack([on_context * gates, earlier, on_units]).T, bias[:, 0] - on_units @ at_zero
 
 

@@ -62,10 +62,10 @@ def bend(levels: Tensor, layer: Layer) -> Tensor:
     gains = np.array(layer.gains.T, order="C")
     if len(layer.knots) == 1:
         return torch.from_numpy(gains) * (levels - layer.knots[0]).relu()
-    count, at_zero = levels.shape[1], gains @ np.maximum(-layer.knots, 0)
+    count = levels.shape[1]
     padded = torch.nn.functional.pad(levels, (0, -count % BATCH_STEP))
     units = _Splines.apply(padded, np.array(layer.knots), gains)
-    return units[:, :count] + torch.from_numpy(at_zero[:, None])
+    return units[:, :count] + torch.from_numpy(layer.at_zero[:, None])
 
 
 class _Splines(torch.autograd.Function):
