@@ -1,11 +1,23 @@
-"""Progress bars on standard error, for Python and the command line alike."""
+"""Progress bars and notices on standard error, for Python and the command line alike."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 
 # Work that ends sooner shows nothing, and does not pay for importing Rich.
 QUIET_SECONDS = 1.0
+
+on_command_line = False
+"""Set by the command line, whose notices belong in a job's log too."""
+
+
+@cache
+def announce(notice: str) -> None:
+    """Explain a wait, once in a process, to someone at a terminal or on the command line."""
+    if sys.stderr is not None and (on_command_line or sys.stderr.isatty()):
+        print(f"note: {notice}", file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from switchflow import progress
 from switchflow.cli import check, construct, density, export, fit, info, plot, sample, score
 from switchflow.cli.messages import reported
 
@@ -71,4 +72,6 @@ def main() -> None:
     # Names and histograms must print under any locale, as the CSV output does.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
-    app(prog_name="switchflow")
+    progress.on_command_line = True
+    # On Windows, Typer would expand `--target theta_*` against the files of the folder.
+    app(prog_name="switchflow", windows_expand_args=False)

@@ -1,9 +1,16 @@
-"""The one way that kernels are compiled."""
+"""The one way that kernels are compiled and cached."""
 
+import hashlib
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+from numba.core import caching
+
+from switchflow.progress import announce
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -14,10 +21,62 @@ _OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
 def kernel(function: Function) -> Function:
     """Compile a serial loop that releases the GIL, cached on disk where a folder is writable.
 
-    Indices are not checked, so callers check shapes. The cache does not notice an edit to a callee
-    in another file: delete this folder's `__pycache__` after one.
+    Indices are not checked, so callers check shapes. Only this folder's files key the cache, so a
+    kernel's callees and constants must live here too.
     """
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:
-        return numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher._cache = _Cache(function)
+    return dispatcher
+
+
+@cache
+def _sources_digest() -> bytes:
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+
+
+class _Cache(caching.NullCache):
+    """Numba's cache, keyed on every kernel. Where it is full or damaged, the kernel is compiled."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._disk = caching.NullCache()
+        # Numba raises this where no folder is writable.
+        with suppress(RuntimeError):
+            self._disk = caching.FunctionCache(function)
+            files = self._disk._impl
+            # Numba's own stamp covers the kernel's file, but not those of its callees.
+            stamp = files.locator.get_source_stamp(), _sources_digest()
+            self._disk._cache_file = _Entries(self._disk.cache_path, files.filename_base, stamp)
+
+    @property
+    def cache_path(self) -> str | None:
+        return self._disk.cache_path
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            if compiled := self._disk.load_overload(signature, context):
+                return compiled
+        except Exception:  # Unpickling a damaged file can raise anything.
+            with suppress(OSError):
+                self._disk.flush()
+        announce("compiling kernels for this machine, which is needed only once")
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError, EOFError):
+            self._disk.save_overload(signature, compiled)
+
+
+class _Entries(caching.IndexDataCacheFile):
+    """Entries that carry their own key.
+
+    Numba writes the index first and reuses file names, so after a full disk or a race between
+    processes the index can point at other code.
+    """
+
+    def save(self, key: Any, data: Any) -> None:
+        super().save(key, (self._source_stamp, key, data))
+
+    def load(self, key: Any) -> Any:
+        entry = super().load(key)
+        return entry[2] if entry and entry[:2] == (self._source_stamp, key) else None

@@ -10,15 +10,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, register_model
 
 from switchflow.kernels.jit import kernel
 
+# These are the features that key Numba's cache, so cached code always has the width set here.
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # Eight registers hide the latency of a multiply-add and leave room for the other operands.
-BYTES = 512 if binding.get_host_cpu_features().get("avx512f") else 256
+BYTES = 512 if "+avx512f" in _FEATURES.split(",") else 256
 WIDTH = BYTES // 8
 """The points in a tile of float64; a tile of float32 has twice as many."""
 
