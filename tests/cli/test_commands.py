@@ -1,5 +1,7 @@
 import json
+import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +12,7 @@ import pytest
 from scipy import stats
 
 import switchflow as sf
+from switchflow import cli, progress
 from switchflow.sampler.encodings.columns import Category, Constant, Number, Target
 from tests.affine import UNIT, affine_sampler
 from tests.cli.running import error, run, table
@@ -138,6 +141,7 @@ def test_a_control_moves_uniform_points():
         ("sample model.npz --at region=Mars,size=1", None, "--at region: 'Mars' was never seen"),
         ("sample model.npz --at region=EU,size=nan", None, "--at size: nan is empty"),
         ("sample model.npz --at region=EU,size=1,5", None, "'1,5' is not a number"),
+        ("sample model.npz -g rows.csv -n 10000000000000000000", None, "the limit is"),
         ("sample model.npz --at EU", None, "NAME=VALUE"),
         ("sample model.npz --at size=1 --given rows.csv", None, "only one of"),
         ("sample model.npz --domain 0:1", None, "holds a sampler"),
@@ -249,3 +253,36 @@ def test_sample_loads_nothing_heavy_and_ends_quietly_on_a_closed_pipe():
     loaded = {line.rpartition("|")[2].strip() for line in lines}
     assert "pyarrow" in loaded
     assert not loaded & {"torch", "matplotlib", "pandas", "scipy.stats"}
+
+
+@pytest.mark.parametrize("name", ["mydata.npz", "report.docx"])
+def test_an_archive_of_the_user_s_is_not_replaced(name):
+    with Path(name).open("wb") as stream:
+        np.savez(stream, precious=np.arange(3))
+    assert "is not a model file" in error(f"fit rows.csv -t mass -o {name}")
+    assert list(np.load(name)) == ["precious"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs a POSIX shell")
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("info control.npz >&-", "standard output is closed"),
+        ("export control.npz >&-", "standard output is closed"),
+        ("score model.npz - <&-", "standard input is closed"),
+        ("score model.npz rows.csv >> rows.csv", "also an input"),
+    ],
+)
+def test_what_the_shell_does_to_a_stream_is_one_line(command, message):
+    line = f"{shlex.quote(sys.executable)} -m switchflow {command}"
+    done = subprocess.run(line, shell=True, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 1
+    assert re.fullmatch(f"(note: .*\n)*error: .*{message}.*\n", done.stderr)
+
+
+def test_patterns_are_not_expanded_against_the_folder_on_windows(monkeypatch):
+    calls = []
+    monkeypatch.setattr(cli, "app", lambda **options: calls.append(options))
+    monkeypatch.setattr(progress, "on_command_line", False)
+    cli.main()
+    assert calls[0]["windows_expand_args"] is False

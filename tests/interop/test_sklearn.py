@@ -56,3 +56,12 @@ def test_a_search_over_a_pipeline_finds_the_right_encoding():
     assert search.best_index_ == 1
     assert search.predict(X[:3]).shape == (3, 2)
     assert search.best_estimator_[-1].predict_quantiles(X[:4]).shape == (4, 3, 2)
+
+
+def test_an_empty_cell_leaves_its_row_out_of_the_score():
+    rng = np.random.default_rng(0)
+    X, y = pd.DataFrame({"size": rng.normal(size=5000)}), rng.normal(size=5000)
+    model = FlowRegressor(effort=1e-4).fit(X, y)
+    X.loc[0, "size"] = np.nan
+    with pytest.warns(UserWarning, match="1 of 50 rows"):
+        assert model.score(X[:50], y[:50]) == pytest.approx(model.score(X[1:50], y[1:50]))

@@ -3,8 +3,6 @@
 Every command's module loads at start-up, so each imports the library inside its function.
 """
 
-import io
-import sys
 from typing import Annotated, Any
 
 import typer
@@ -12,7 +10,7 @@ from typer.core import TyperGroup
 
 from switchflow import progress
 from switchflow.cli import check, construct, density, export, fit, info, plot, sample, score
-from switchflow.cli.messages import reported
+from switchflow.cli.messages import reported, standard_streams
 
 
 class _Commands(TyperGroup):
@@ -69,9 +67,7 @@ app.command()(info.info)
 
 def main() -> None:
     """Run the command in `sys.argv`."""
-    # Names and histograms must print under any locale, as the CSV output does.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     progress.on_command_line = True
-    # On Windows, Typer would expand `--target theta_*` against the files of the folder.
-    app(prog_name="switchflow", windows_expand_args=False)
+    with standard_streams():
+        # On Windows, Typer would expand `--target theta_*` against the files of the folder.
+        app(prog_name="switchflow", windows_expand_args=False)

@@ -2,12 +2,13 @@
 
 import os
 import re
-import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from switchflow.files import is_stream
 
 if TYPE_CHECKING:
     from switchflow.flow.control import Control
@@ -34,29 +35,29 @@ def parse_domain(boxes: Iterable[str]) -> list[list[tuple[float, float]]]:
 
 def check_output(path: Path | None, *inputs: Path | None) -> None:
     """Refuse, before any long work, a path that cannot be written or that is one of the inputs."""
-    if path is None or str(path) == "-":
-        return
-    if path.is_dir():
+    # The shell may have pointed standard output at an input.
+    file = Path("/dev/stdout") if path is None or str(path) == "-" else path
+    if file.is_dir():
         raise ValueError(f"cannot write {path}: it is a folder, so name a file in it")
-    if path.exists() and not path.is_file():
+    if file.is_file() and any(_is_read(file, source) for source in inputs if source is not None):
+        raise ValueError(f"cannot write {file}: it is also an input, so choose another name")
+    if file is not path or is_stream(file):
         return
-    folder = path.resolve().parent
+    folder = Path(os.path.realpath(file)).parent
     if not folder.is_dir():
         raise ValueError(f"cannot write {path}: there is no folder {folder}")
-    if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
+    if not os.access(folder, os.W_OK) or (file.exists() and not os.access(file, os.W_OK)):
         raise ValueError(f"cannot write {path}: permission denied")
-    if any(_is_read(path, source) for source in inputs if source is not None):
-        raise ValueError(f"cannot write {path}: it is also an input, so choose another name")
 
 
 def check_model_output(path: Path | None, *inputs: Path | None) -> None:
     """As `check_output`, for a model file, which replaces an earlier one and nothing else."""
+    from switchflow.flow.model_file import is_model_file
+
     check_output(path, *inputs)
     if str(path) == "-":
         raise ValueError("a model is not written to standard output: name a file after -o")
-    if path is None or not path.is_file() or not path.stat().st_size or path.suffix == ".npz":
-        return
-    if path.suffix == ".xlsx" or not zipfile.is_zipfile(path):
+    if path and path.is_file() and path.stat().st_size and not is_model_file(path):
         raise ValueError(
             f"{path} exists and is not a model file: remove it, or choose another name"
         )
@@ -67,11 +68,11 @@ def _is_read(path: Path, source: Path) -> bool:
     if source.is_dir():
         from switchflow.tables.formats.opening import tables_in
 
-        return path.exists() and any(map(path.samefile, tables_in(source)))
+        return any(map(path.samefile, tables_in(source)))
     if str(source) == "-":
         # Standard input may be redirected from that very file.
         source = Path("/dev/stdin")
-    return path.exists() and source.exists() and path.samefile(source)
+    return source.exists() and path.samefile(source)
 
 
 def _closed_interval(text: str) -> tuple[float, float]:

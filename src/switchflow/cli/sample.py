@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 Batches = Iterator[dict[str, Any]]
 
 _BATCH_VALUES = 2**19
+_MOST_DRAWS = 10**12
 
 
 @reads_tables
@@ -70,6 +71,8 @@ def sample(
 
     table = given or points
     check_table_output(output, model, table)
+    if n > _MOST_DRAWS:
+        raise ValueError(f"-n is {n:,}, and the limit is {_MOST_DRAWS:,} draws for each context")
     if sum(map(bool, (at, given, points, domain))) > 1:
         raise ValueError("pass only one of --at, --given, --points and --domain")
     if keep and not table:

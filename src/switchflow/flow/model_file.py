@@ -1,9 +1,10 @@
 """The model file: a NumPy `.npz` archive of plain arrays and one JSON header, with no pickle."""
 
+import io
 import json
 import zipfile
-import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,25 +13,17 @@ import numpy as np
 from switchflow.files import PathLike, atomic_write
 
 FORMAT = "switchflow"
-VERSION = 2
+VERSION = 3
 MAX_UNPACKED_BYTES = 4 * 2**30
 
 Header = dict[str, Any]
-
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    KeyError,
-    ValueError,
-    MemoryError,
-    RuntimeError,
-)
+Arrays = dict[str, np.ndarray]
 
 
 def write_model(path: PathLike, header: Header, arrays: Mapping[str, np.ndarray]) -> None:
     """Write `header` and `arrays` to exactly `path`, atomically."""
-    text = json.dumps({"format": FORMAT, "version": VERSION, **header}, allow_nan=False)
+    whole = {"format": FORMAT, "version": VERSION, **header, "members": _manifest(arrays)}
+    text = json.dumps(whole, allow_nan=False)
     members: dict[str, Any] = {"header": np.frombuffer(text.encode(), np.uint8), **arrays}
     # Each member also has a header of 128 bytes. A file that would not open is not written.
     _check_size(path, sum(member.nbytes + 128 for member in members.values()))
@@ -38,41 +31,83 @@ def write_model(path: PathLike, header: Header, arrays: Mapping[str, np.ndarray]
         np.savez_compressed(stream, **members)
 
 
-def read_model(path: PathLike) -> tuple[Header, dict[str, np.ndarray]]:
+def read_model(path: PathLike) -> tuple[Header, Arrays]:
     """The header and arrays of a model file, or a `ValueError` that says why it is not one."""
+    with _opened(path) as (archive, header):
+        version = header.get("version")
+        if type(version) is int and version > VERSION:
+            raise ValueError(
+                f"{path} has format version {version}, and this release reads up to "
+                f"version {VERSION}: upgrade switchflow"
+            )
+        with _as_damage(f"{path} is damaged"):
+            names = [name for name in archive.namelist() if name != "header.npy"]
+            arrays = {name.removesuffix(".npy"): _member(archive, name) for name in names}
+            return header, _in_present_form(version, header.pop("members", None), arrays)
+
+
+def is_model_file(path: PathLike) -> bool:
+    """Whether the file's header says that it holds a model, of any version."""
+    try:
+        with _opened(path) as (_, header):
+            return header.get("kind") != "checkpoint"
+    except ValueError:
+        return False
+
+
+@contextmanager
+def _opened(path: PathLike) -> Iterator[tuple[zipfile.ZipFile, Header]]:
+    foreign = f"{path} is not a switchflow model file, or is damaged"
     with Path(path).open("rb") as stream:
-        try:
-            archive = zipfile.ZipFile(stream)
-        except _DAMAGE as error:
-            raise ValueError(f"{path} is not a switchflow model file, or is cut off") from error
-        _check_size(path, sum(member.file_size for member in archive.infolist()))
+        with _as_damage(foreign):
+            archive = zipfile.ZipFile(stream if stream.seekable() else io.BytesIO(stream.read()))
         if "header.npy" not in archive.namelist():
-            raise ValueError(f"{path} is not a switchflow model file: it has no header")
-        try:
-            arrays = {
-                name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name))
-                for name in archive.namelist()
-            }
-            header = json.loads(arrays.pop("header").tobytes())
-        except _DAMAGE as error:
-            raise ValueError(f"{path} is damaged: {error}") from error
-    if not isinstance(header, dict) or header.get("format") != FORMAT:
-        raise ValueError(f"{path} is not a switchflow model file: its header names another format")
-    if header.get("version") == 1:
-        return header, arrays | _relu_hinges(arrays)
-    if header.get("version") != VERSION:
-        raise ValueError(
-            f"{path} has format version {header.get('version')}, and this release reads up to "
-            f"version {VERSION}: upgrade switchflow"
-        )
-    return header, arrays
+            raise ValueError(f"{foreign}: it has no header")
+        _check_size(path, sum(member.file_size for member in archive.infolist()))
+        with _as_damage(f"{path} is damaged"):
+            header = json.loads(_member(archive, "header.npy").tobytes())
+            # Python reads NaN and 1e999, which are never written.
+            json.dumps(header, allow_nan=False)
+        if not isinstance(header, dict) or header.get("format") != FORMAT:
+            raise ValueError(f"{foreign}: its header names another format")
+        yield archive, header
 
 
-def _relu_hinges(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The knots and gains that version 1, whose units are all ReLUs, leaves unsaid."""
+@contextmanager
+def _as_damage(verdict: str) -> Iterator[None]:
+    """One flipped bit makes zipfile, zlib or NumPy's parser raise any of a dozen exceptions."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"{verdict}: {error}") from error
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    with archive.open(name) as stream:
+        array = np.lib.format.read_array(stream)
+        # The checksum is compared only once the end is reached.
+        if stream.read(1):
+            raise ValueError(f"{name} is longer than its shape")
+    return array
+
+
+def _manifest(arrays: Mapping[str, np.ndarray]) -> dict[str, list[int]]:
+    return {name: list(array.shape) for name, array in arrays.items()}
+
+
+def _in_present_form(version: Any, manifest: Any, arrays: Arrays) -> Arrays:
+    """The arrays as this version would hold them, if they are those of the version claimed."""
+    if type(version) is not int or version < 1:
+        raise ValueError(f"there is no format version {version!r}")
+    has_splines = any(name.startswith(("knots", "gains")) for name in arrays)
+    if manifest != (_manifest(arrays) if version >= 3 else None) or (version == 1 and has_splines):
+        raise ValueError(f"its members do not match its header, of version {version}")
+    if version > 1:
+        return arrays
+    # Every unit of version 1 is a ReLU: one knot at 0, with a gain of 1.
     biases = {name[4:]: array for name, array in arrays.items() if name.startswith("bias")}
     knots = {f"knots{i}": np.zeros(1) for i in biases}
-    return knots | {f"gains{i}": np.ones((1, bias.size)) for i, bias in biases.items()}
+    return arrays | knots | {f"gains{i}": np.ones((1, bias.size)) for i, bias in biases.items()}
 
 
 def _check_size(path: PathLike, size: int) -> None:

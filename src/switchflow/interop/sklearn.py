@@ -94,10 +94,16 @@ class FlowRegressor(RegressorMixin, BaseEstimator):
         return self.model_.log_prob(values, context)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
-        """The mean log density, in nats per row. Unlike R^2, it judges the whole distribution."""
+        """The mean log density, in nats per row. Unlike R^2, it judges the whole distribution.
+
+        Rows that have no density because of an empty cell are left out, with a counted warning.
+        """
         scores = self.log_prob(X, y)
         weights = _weights(sample_weight, len(scores))
-        return float(np.average(scores[weights != 0], weights=weights[weights != 0]))
+        counted = (weights != 0) & ~np.isnan(scores)
+        if not counted.any():
+            raise ValueError("no row can be scored: each has an empty cell, or no weight")
+        return float(np.average(scores[counted], weights=weights[counted]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

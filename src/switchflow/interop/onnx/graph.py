@@ -60,8 +60,8 @@ class Graph:
         self._inputs.append(helper.make_tensor_value_info(value.name, kind, shape))
         return value
 
-    def finish(self, result: Value, shape: Any = None, name: str = "") -> GraphProto:
-        """The graph whose one output is `result`."""
+    def finish(self, result: Value, shape: Any = (None, None), name: str = "") -> GraphProto:
+        """The graph whose one output is `result`. ONNX Runtime before 1.24 needs its rank."""
         name = name or self._name()
         self._nodes.append(helper.make_node("Identity", [result.name], [name]))
         output = helper.make_tensor_value_info(name, TensorProto.DOUBLE, shape)
