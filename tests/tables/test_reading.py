@@ -1,17 +1,24 @@
 """Tables as people save them give the clean file's values, or a message that names the cause."""
 
+import bz2
 import gzip
 import io
 import sys
+import warnings
+from contextlib import suppress
+from decimal import Decimal
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from switchflow.tables.reading import TableFile
-from switchflow.tables.table import CellError, DataWarning, Text
+from switchflow.tables.table import DataWarning, Text
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(above the table|joined a|skip-rows|not read)")
 
 CLEAN = "kind,length,mass\nGentoo,39.1,3750\nAdélie,-0.25,4800\nGentoo,46.5,950\nAdélie,41,5200\n"
 VALUES = {
@@ -94,6 +101,8 @@ SPELLINGS = {
     "thousands with spaces": CLEAN.replace("3750", "3\N{NO-BREAK SPACE}750"),
     "thousands beside decimals": CLEAN.replace("3750", '"3,750.0"').replace("4800", '"4,800"'),
     "thousands with points": SEMICOLONS.replace("3750", "3.750,0").replace("4800", "4.800"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
     "Fortran's exponent": CLEAN.replace("3750", "3.75D+03"),
 }
 
@@ -196,11 +205,6 @@ def test_mostly_words_do_not_hide_a_numeric_column(file):
         column(file, *["failed"] * 3000, *np.arange(50) / 7)
 
 
-def test_dates_do_not_become_categories(file):
-    with pytest.raises(ValueError, match="'2020-01-01' is not a number"):
-        column(file, *np.arange("2020-01-01", "2020-03-01", dtype="datetime64[D]"))
-
-
 @pytest.mark.parametrize(
     "labels",
     [
@@ -291,10 +295,11 @@ def test_totals_are_left_out_and_said_so_once(file, foot):
     assert len(notes) == 1 + ("Mean" in foot)
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "text",
     [
+        LONG + "SD,19.5",
+        LONG + "Max,29",
         LONG + "r1,5000",
         LONG.replace("r2", "Average") + "Average,19.5",
         "name,x\na,1\nb,2\nc,3",
@@ -302,7 +307,25 @@ def test_totals_are_left_out_and_said_so_once(file, foot):
     ],
 )
 def test_an_ordinary_last_row_stays(file, text):
-    assert len(file(text).read()["x"]) == text.count("\n")
+    with warnings.catch_warnings(action="error"):
+        assert len(file(text).read(["x"])["x"]) == text.count("\n")
+
+
+@pytest.mark.parametrize("word", ["Total", "Average"])
+def test_a_total_that_does_not_add_up_stays_with_a_note(file, word):
+    with pytest.warns(DataWarning, match=f"row 22 says '{word}'.*kept"):
+        assert len(file(f"{LONG}{word},12").read(["x"])["x"]) == 21
+
+
+@pytest.mark.parametrize("foot", ["Mean,19.5\nSD,5.9", "Min,10\nMean,19.5", "Total,390\nBy us,"])
+def test_a_total_beside_rows_that_cannot_be_verified_is_refused(file, foot):
+    with pytest.raises(ValueError, match="--skip-rows 22,23"):
+        file(LONG + foot).read(["x"])
+
+
+def test_a_total_may_be_rounded_and_named_in_a_numeric_column(file):
+    with pytest.warns(DataWarning, match="row 5 sums up"):
+        assert len(file("year,x\n2001,1.11\n2002,2.22\n2003,3.33\nTotal,6.7").read()["x"]) == 3
 
 
 @pytest.fixture(scope="module")
@@ -326,7 +349,6 @@ def test_places_count_the_rows_that_were_skipped(file, many_lines):
     table, number = file("\n".join(lines)), lines.index("55000;55000,5;aaax") + 1
     assert len(table.read(["x"])["x"]) == 60_000
     assert table.place(55_000).endswith(f"table.csv: row {number}")
-    assert f"row {number}, column 'x': bad" in str(table.located(CellError(55_000, "x", "bad")))
     lines[number - 1] = "55000;55.5;aaax"
     with pytest.raises(ValueError, match=f"row {number}, column 'x': '55.5'"):
         file("\n".join(lines)).read(["x"])
@@ -366,7 +388,7 @@ def test_parquet_types(tmp_path):
         "code": pa.array(["007", "7"]).dictionary_encode(),
         "typed_as_text": ["1.5", "n/a"],
         "nothing": pa.nulls(2),
-        "day": pa.array([0, 1], pa.date32()),
+        "list": [[1], [2]],
     }
     pq.write_table(pa.table(stored), tmp_path / "t.parquet")
     table = TableFile(tmp_path / "t.parquet")
@@ -378,8 +400,8 @@ def test_parquet_types(tmp_path):
         [1.5, None],
         [None, None],
     ]
-    with pytest.raises(ValueError, match="column 'day': the column holds date32"):
-        table.read(["day"])
+    with pytest.raises(ValueError, match=r"list.*column 'list'"):
+        table.read(["list"])
 
 
 def test_workbook(tmp_path):
@@ -409,9 +431,12 @@ def test_text_in_a_workbook_can_be_ambiguous(tmp_path):
     assert cells(TableFile(tmp_path / "t.xlsx", decimal=",").read()["mass"]) == [3750, 4800]
 
 
-def test_standard_input_can_be_read_twice(monkeypatch):
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_standard_input_can_be_read_twice(monkeypatch, tmp_path, pack):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(pack(CLEAN.encode()))))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     table = TableFile("-")
+    assert sys.platform == "win32" or not list(tmp_path.iterdir())
     assert values(table.read()) == values(table.read()) == VALUES
     assert table.place(0) == "standard input: row 2"
 
@@ -422,3 +447,96 @@ def test_standard_input_can_be_read_twice(monkeypatch):
 def test_bad_options_are_refused(file, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         file(CLEAN, **options)
+
+
+@pytest.mark.parametrize("separator", [" ", ","])
+@pytest.mark.parametrize("header", ["id x\n", ""])
+@pytest.mark.parametrize("labels", [["#1", "#2", "c"], ["#a", "#b", "c"], ["#a", "#b", "#c"]])
+def test_a_label_that_starts_with_a_hash_is_no_comment(file, separator, header, labels):
+    text = header + "".join(f"{label} {j}.5\n" for j, label in enumerate(labels))
+    table = file(text.replace(" ", separator) + "# the end\n#a last word\n")
+    assert list(values(table.read()).values()) == [labels, [0.5, 1.5, 2.5]]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "note"),
+    [
+        ("Penguins\n# by us\n\n2007\n" + CLEAN, {}, "2 rows above the table.*row 1, 'Penguins'"),
+        (CLEAN + "Gentoo,1,1\n", {"skip_rows": [6]}, "1 left out by --skip-rows: 6"),
+        (CLEAN + "gentoo,1,1\nGENTOO ,1,1\n", {}, "'kind': 2 of its cells joined.*'gentoo'"),
+        (CLEAN + '"big,1,1\nsmall",2,2\n', {}, "row 6 has a quoted cell of several lines"),
+    ],
+)
+def test_what_is_left_out_or_merged_is_counted(file, text, options, note):
+    with pytest.warns(DataWarning, match=note):
+        file(text, **options).read(list(VALUES))
+
+
+def test_known_labels_are_never_merged(file):
+    labels = ["a b", "a  b", "Gentoo", "gentoo"]
+    assert column(file, *labels, known=labels) == labels
+
+
+def test_very_wide_rows_and_very_long_cells(file):
+    wide = np.arange(3 * 17_000).reshape(3, -1) / 8
+    text = "\n".join(
+        ",".join(map(str, row)) for row in [(f"name_{j}" for j in range(17_000)), *wide]
+    )
+    assert cells(file(text).read(["name_16999"])["name_16999"]) == wide[:, -1].tolist()
+    for size in (132_000, 3_000_000):
+        assert cells(file(f"note,x\n{'a' * size},1\nb,2\n").read(["x"])["x"]) == [1, 2]
+    with pytest.raises(ValueError, match="which is the limit"):
+        file("note,x\n" + "a,1\n" * 200 + f"{'a' * 2_000_000},1\nb,2\n").read(["x"])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links, and colons in names")
+def test_a_folder_with_links_and_an_empty_part(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("runs", "elsewhere"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "a.csv").write_text("x\n1\n2\n3\n")
+    for name, target in {"more": "../elsewhere", "loop": ".", "latest.csv": "a.csv"}.items():
+        (tmp_path / "runs" / name).symlink_to(target)
+    (tmp_path / "runs/empty.csv").touch()
+    with pytest.warns(DataWarning, match="1 of its files were not read: 'empty.csv'"):
+        assert len(TableFile("runs").read()["x"]) == 6
+    (tmp_path / "runs/lost.csv").symlink_to("nowhere.csv")
+    with pytest.raises(FileNotFoundError, match=r"lost\.csv"):
+        TableFile("runs")
+    pq.write_table(pa.table({"x": [1]}), tmp_path / "run-12:30.parquet")
+    assert values(TableFile("run-12:30.parquet").read()) == {"x": [1]}
+
+
+@pytest.mark.parametrize("kind", [pa.decimal128(8, 1), pa.decimal128(20, 7), pa.float32()])
+def test_a_mark_of_a_gap_is_found_in_any_type(tmp_path, kind):
+    stored = pa.array([Decimal("-999.9"), Decimal("1.5")]).cast(kind)
+    pq.write_table(pa.table({"x": stored}), tmp_path / "t.parquet")
+    assert values(TableFile(tmp_path / "t.parquet", missing=["-999.9"]).read()) == {
+        "x": [None, 1.5]
+    }
+
+
+@pytest.mark.parametrize("kind", ["Period", "Interval"])
+def test_pandas_s_own_types_in_parquet_are_refused_by_name(tmp_path, kind):
+    own = {"Period": pd.period_range("2020-01", periods=2), "Interval": pd.interval_range(0, 2)}
+    pd.DataFrame({"v": own[kind]}).to_parquet(tmp_path / "t.parquet")
+    # Without pandas loaded, Arrow gives the stored type and a note of the real one.
+    registered = pq.read_schema(tmp_path / "t.parquet").field("v").type
+    for _ in range(2):
+        with pytest.raises(ValueError, match=f"column 'v' must hold .*not {kind}"):
+            TableFile(tmp_path / "t.parquet").read()
+        with suppress(pa.ArrowKeyError):
+            pa.unregister_extension_type(registered.extension_name)
+    pa.register_extension_type(registered)
+
+
+def test_a_hidden_sheet_is_passed_over_and_a_second_one_noted(tmp_path):
+    book = openpyxl.Workbook()
+    for j, sheet in enumerate([book.active, book.create_sheet("May"), book.create_sheet("June")]):
+        sheet.append(["x"])
+        sheet.append([j])
+    book.active.sheet_state, book.active = "hidden", 1
+    book.save(tmp_path / "t.xlsx")
+    with pytest.warns(DataWarning, match="only the sheet 'May' was read, though 'June'"):
+        assert values(TableFile(tmp_path / "t.xlsx").read(["x"])) == {"x": [1]}
+    assert values(TableFile(tmp_path / "t.xlsx", sheet="Sheet").read(["x"])) == {"x": [0]}

@@ -5,14 +5,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from switchflow.tables.reading import TableFile, joined
-from switchflow.tables.table import Text
+from switchflow.tables.reading import TableFile
+from switchflow.tables.table import Text, joined
 from switchflow.tables.writing import write_table
 
 RISKY = ["=1+1", "+cmd", "-x", "@SUM(A1)", "'=kept", 'a,"b";=c', "plain", "'tis"]
 
 
-@pytest.mark.parametrize("name", ["t.csv", "t.TSV", "t.csv.gz", "t.parquet"])
+@pytest.mark.parametrize("name", ["t.csv", "t.TSV", "T.CSV.GZ", "t.parquet"])
 def test_floats_and_text_come_back_exactly(tmp_path, name):
     rng = np.random.default_rng(0)
     x = rng.normal(size=40_000) * 10.0 ** rng.integers(-300, 300, 40_000)

@@ -48,6 +48,7 @@ class Reading:
 
     separator: Annotated[str | None, _option("CHAR", "One character, tab or space.")] = None
     decimal: Annotated[str | None, _option("MARK", "The decimal mark: '.' or ','.")] = None
+    date_order: Annotated[str | None, _option("ORDER", "For dates: dmy, mdy or ymd.")] = None
     charset: Annotated[str, _option("NAME", "The text's encoding, such as cp1252.")] = "utf-8"
     sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None
     header: Annotated[int | None, _option("ROW", "The row of names; 0 if there is none.")] = None

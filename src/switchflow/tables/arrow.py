@@ -3,6 +3,7 @@
 PyArrow's own converters import pandas where it is installed, which takes longer than most commands.
 """
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from switchflow.arrays import Mask
+from switchflow.tables.table import Text, Times
 
 
 def to_numpy(array: pa.Array, null: float = np.nan) -> np.ndarray:
@@ -37,6 +39,34 @@ def from_strings(strings: Sequence[str]) -> pa.Array:
     offsets = np.cumsum([0, *map(len, encoded)]).astype(np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+
+
+def to_text(cells: pa.Array) -> Text:
+    """Any flat array as its distinct strings."""
+    encoded = cells.cast(pa.string()).dictionary_encode()
+    return Text(encoded.dictionary.to_pylist(), to_numpy(encoded.indices, -1).astype(np.int64))
+
+
+def to_times(cells: pa.Array) -> Times:
+    """An array of any temporal type, to the microsecond."""
+    kind, zone = re.split(r"\d|\[", str(cells.type))[0], getattr(cells.type, "tz", None)
+    exact = cells.cast(_time_type("timestamp" if kind == "date" else kind, zone), safe=False)
+    counts = to_numpy(exact.cast(pa.int64()), np.iinfo(np.int64).min)
+    return Times(counts.view("M8[us]" if kind in ("date", "timestamp") else "m8[us]"), kind, zone)
+
+
+def from_times(times: Times) -> pa.Array:
+    """The inverse of `to_times`."""
+    counts = from_numpy(times.values.view(np.int64), ~np.isnat(times.values))
+    if times.kind == "date":
+        return counts.cast(pa.timestamp("us")).cast(pa.date32())
+    return counts.cast(_time_type(times.kind, times.zone))
+
+
+def _time_type(kind: str, zone: str | None) -> pa.DataType:
+    return {"time": pa.time64("us"), "duration": pa.duration("us")}.get(
+        kind, pa.timestamp("us", zone)
+    )
 
 
 def matches(cells: pa.Array, pattern: str) -> Mask:

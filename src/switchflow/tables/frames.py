@@ -3,13 +3,14 @@
 import numbers
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from datetime import date, time, timedelta
 from itertools import pairwise
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from switchflow.tables.table import Column, Table, Text
+from switchflow.tables.table import Table, Text, Times, refuse_times
 
 
 def frame_library(values: Any) -> str | None:
@@ -18,10 +19,17 @@ def frame_library(values: Any) -> str | None:
     return None if frame is None else str(frame.implementation)
 
 
-def make_frame(columns: Mapping[str, np.ndarray], library: str) -> Any:
+def make_frame(columns: Mapping[str, np.ndarray | Times], library: str) -> Any:
     """A data frame of that library."""
     backend: Any = library
-    return nw.from_dict(dict(columns), backend=backend).to_native()
+    if not any(isinstance(column, Times) for column in columns.values()):
+        return nw.from_dict(dict(columns), backend=backend).to_native()
+    import pyarrow as pa
+
+    from switchflow.tables.arrow import from_times
+
+    arrays = {n: from_times(c) if isinstance(c, Times) else c for n, c in columns.items()}
+    return nw.from_arrow(pa.table(arrays), backend=backend).to_native()
 
 
 def named_columns(values: Any, wanted: Sequence[str] = ()) -> dict[str, Any] | None:
@@ -65,11 +73,17 @@ def is_single_row(columns: Mapping[str, Any]) -> bool:
     return all(_is_scalar(cells) for cells in columns.values())
 
 
-def to_table(columns: Mapping[str, Any], names: Collection[str]) -> Table:
-    """Convert the columns with those names. A bare value is repeated down the rows."""
+def to_table(columns: Mapping[str, Any], names: Collection[str], times: bool = False) -> Table:
+    """Convert the columns with those names. A bare value is repeated down the rows.
+
+    A column of dates, times or durations is refused, unless the caller takes `times`. Text stays
+    `Text`: `TimeFormat` finds and reads the dates in it.
+    """
     table = {name: _column(columns[name], name) for name in names}
     rows = max(map(len, table.values()), default=0)
     for name in names:
+        if isinstance(table[name], Times) and not times:
+            refuse_times(name, table[name].kind)
         if _is_scalar(columns[name]):
             table[name] = table[name][np.zeros(rows, dtype=np.int64)]
     return table
@@ -110,21 +124,32 @@ def _is_scalar(cells: Any) -> bool:
     return isinstance(cells, str) or not hasattr(cells, "__len__") or getattr(cells, "ndim", 1) == 0
 
 
-def _column(cells: Any, name: str) -> Column:
+def _column(cells: Any, name: str) -> Any:
     series = _wrapped(cells)
     if isinstance(series, nw.Series):
         return _series_column(series, name)
+    if isinstance(cells, np.ndarray | np.generic) and cells.dtype.kind in "mM" and cells.ndim < 2:
+        kind = (
+            "date"
+            if cells.dtype == "M8[D]"
+            else {"M": "timestamp", "m": "duration"}[cells.dtype.kind]
+        )
+        return Times(np.atleast_1d(cells).astype(f"{cells.dtype.kind}8[us]"), kind)
     array = np.atleast_1d(to_array(cells, f"column {name!r}"))
     if array.ndim != 1:
         raise ValueError(f"column {name!r} must be flat, not of shape {array.shape}")
     return _object_column(array.tolist(), name) if array.dtype == object else array
 
 
-def _series_column(series: nw.Series[Any], name: str) -> Column:
+def _series_column(series: nw.Series[Any], name: str) -> Any:
     dtype = series.dtype
     if dtype.is_numeric() or dtype == nw.Boolean:
-        return np.asarray(series.cast(nw.Float64).to_numpy(), dtype=np.float64)
-    if dtype.is_temporal() or dtype.is_nested():
+        # A cast from a decimal to a double may miss by one ulp, where Python's float is exact.
+        if not dtype.is_decimal():
+            return np.asarray(series.cast(nw.Float64).to_numpy(), dtype=np.float64)
+    elif dtype.is_temporal():
+        return _times(series.to_arrow())
+    elif dtype.is_nested():
         raise ValueError(f"column {name!r} holds {dtype}: turn it into numbers or text first")
     cells = series.to_list()
     for row in np.flatnonzero(series.is_null().to_numpy()):
@@ -134,19 +159,35 @@ def _series_column(series: nw.Series[Any], name: str) -> Column:
     return _object_column(cells, name)
 
 
-def _object_column(cells: list[Any], name: str) -> Column:
+def _object_column(cells: list[Any], name: str) -> Any:
     if pandas := nw.dependencies.get_pandas():
-        cells = [None if cell is pandas.NA else cell for cell in cells]
+        cells = [None if cell is pandas.NA or cell is pandas.NaT else cell for cell in cells]
     kinds = set(map(type, cells)) - {type(None)}
     if kinds == {str}:
         return Text.of(cells)
     others = [kind for kind in kinds if not issubclass(kind, numbers.Number | np.bool_)]
     if not others:
         return np.array(cells, dtype=np.float64)
+    if len(others) == 1 and issubclass(others[0], date | time | timedelta):
+        cells = [cell if cell == cell else None for cell in cells]
+        if len({(type(c), not getattr(c, "tzinfo", None)) for c in cells if c is not None}) > 1:
+            raise ValueError(f"column {name!r} mixes times with numbers, or zones with no zone")
+        return _times(cells)
     for kind in others:
         if not issubclass(kind, str) and kind.__name__ != "Interval":
-            raise ValueError(f"column {name!r} must hold numbers or text, not {kind.__name__}")
+            raise ValueError(
+                f"column {name!r} must hold numbers, text or dates, not {kind.__name__}"
+            )
     return Text.of(map(_label, cells))
+
+
+def _times(cells: Any) -> Times:
+    # Arrow loads only where there are times, to keep start-up short.
+    import pyarrow as pa
+
+    from switchflow.tables.arrow import to_times
+
+    return to_times(pa.array(cells))
 
 
 def _label(cell: Any) -> str | None:

@@ -3,17 +3,14 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import NamedTuple
 
 from switchflow.tables.names import Names, name_hints, name_key, positional_name
 from switchflow.tables.options import ReadOptions
-from switchflow.tables.spelling import is_empty_number, is_word, readings
+from switchflow.tables.spelling import decimal_mark, is_empty_number, is_word, readings
 
 HEAD_ROWS = 100
 """Rows that are looked at to find the header."""
-
-_MOST_MARKED = 200
 
 
 class Row(NamedTuple):
@@ -33,7 +30,7 @@ class Layout:
         start: The first row of the file that may hold data.
         padding: Columns that hold a row index or nothing, and have no name in the file.
         decimal: The decimal mark that the first rows show, if they show one.
-        early_cells: The cells of the first rows, and how often each is there.
+        titles: The rows above the table, other than comments.
         has_header: Whether the names come from the file.
     """
 
@@ -41,7 +38,7 @@ class Layout:
     start: int = 1
     padding: Collection[int] = ()
     decimal: str | None = "."
-    early_cells: Counter[str] | None = None
+    titles: Sequence[Row] = ()
     has_header: bool = True
 
     def count(self, wanted: Collection[str]) -> int:
@@ -89,15 +86,9 @@ def find_layout(rows: Sequence[Row], wanted: Collection[str], options: ReadOptio
         for j, cell in enumerate(cells)
         if not cell and not options.names and (head.is_blank(j) or (header and j == 0))
     ]
-    early = Counter(cell for row in body for cell in row.cells)
-    return Layout(Names(names), below + 1, padding, decimal_mark(early), early, bool(header))
-
-
-def decimal_mark(cells: Collection[str]) -> str | None:
-    """The mark that most of these cells need in order to be numbers; None if none needs one."""
-    marked = islice((cell for cell in cells if "." in cell or "," in cell), _MOST_MARKED)
-    marks = Counter(mark for found in map(readings, marked) if len(found) == 1 for mark in found)
-    return max(sorted(marks, reverse=True), key=marks.__getitem__, default=None)
+    decimal = decimal_mark(dict.fromkeys(cell for row in body for cell in row.cells))
+    titles = [row for row in rows if row.number <= below and not (row.is_comment or row == header)]
+    return Layout(Names(names), below + 1, padding, decimal, titles, bool(header))
 
 
 class _Head:

@@ -1,17 +1,19 @@
-"""Turning a column's cells into numbers or labels, by a rule that is fixed for the whole table."""
+"""Turning a column's cells into numbers, labels or times, by one rule for the whole table."""
 
-import re
-from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from switchflow.arrays import Floats, Integers
-from switchflow.tables.arrow import from_numpy, matches, to_numpy
-from switchflow.tables.spelling import is_empty_number, readings, tidy, unguarded
+from switchflow.arrays import Floats
+from switchflow.tables.arrow import from_numpy, matches, to_numpy, to_text, to_times
+from switchflow.tables.dates import TimeFormat
+from switchflow.tables.options import ReadOptions
+from switchflow.tables.spelling import EMPTY_LABELS, is_empty_number, readings, tidy, unguarded
 from switchflow.tables.table import CellError, Text
 
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -29,50 +31,38 @@ class Numbers:
     """
 
     name: str
-    decimal: str | None = "."
-    grouped: bool = False
-    missing: Collection[str] = ()
+    decimal: str | None
+    grouped: bool
+    missing: Collection[str]
 
     def read(self, cells: pa.Array, typed: bool) -> Floats:
-        if holds_numbers(cells):
-            values = to_numpy(cells.cast(pa.float64(), safe=False))
+        codes = np.array([f["."].value for f in map(readings, self.missing) if "." in f])
+        if pa.types.is_floating(cells.type):
+            codes = codes.astype(f"f{cells.type.byte_width}")
+        if not holds_numbers(cells):
+            values = self._parse(pc.ascii_trim_whitespace(cells.cast(pa.string())))
         else:
-            values = self._parse(pc.ascii_trim_whitespace(_as_strings(cells, self.name)))
-        codes = [found["."].value for found in map(readings, self.missing) if "." in found]
-        if pa.types.is_float32(cells.type):
-            codes = np.array(codes, dtype=np.float32).tolist()
-        return np.where(np.isin(values, codes), np.nan, values) if codes else values
+            # Arrow's cast from a decimal to a double may miss by one ulp. That from text is exact.
+            exact = cells.cast(pa.string()) if pa.types.is_decimal(cells.type) else cells
+            values = to_numpy(exact.cast(pa.float64(), safe=False))
+        return np.where(np.isin(values, codes), np.nan, values) if len(codes) else values
 
     def _parse(self, cells: pa.Array) -> Floats:
         """Arrow reads the cells that are plain, and each distinct one of the rest is read here."""
-        plain = cells
-        if self.decimal != ".":
-            plain = pc.replace_substring(cells, ".", "?")
-        if self.decimal == ",":
-            plain = pc.replace_substring(plain, ",", ".")
-        try:
+        plain = cells if self.decimal == "." else pc.replace_substring(cells, ".", "?")
+        plain = pc.replace_substring(plain, ",", ".") if self.decimal == "," else plain
+        with suppress(pa.ArrowInvalid):
             return to_numpy(plain.cast(pa.float64()))
-        except pa.ArrowInvalid:
-            easy = matches(plain, _PLAIN)
-        values, hard = np.empty(len(cells)), np.flatnonzero(~easy)
+        easy = matches(plain, _PLAIN)
+        rest = to_text(cells.take(from_numpy(np.arange(len(cells)), ~easy)))
+        values = rest.lookup(rest.each(self._value, self.name))
         values[easy] = to_numpy(plain.filter(from_numpy(easy)).cast(pa.float64()))
-        rest = _distinct(cells.take(from_numpy(hard)))
-        meanings = []
-        for code, cell in enumerate(rest.labels):
-            try:
-                meanings.append(self._value(tidy(cell)))
-            except ValueError as error:
-                raise CellError(
-                    hard[(rest.codes == code).argmax()], self.name, str(error)
-                ) from None
-        values[hard] = rest.lookup(meanings)
         return values
 
     def _value(self, cell: str) -> float:
-        if cell in self.missing or is_empty_number(cell):
+        if (cell := tidy(cell)) in self.missing or is_empty_number(cell):
             return np.nan
-        found = readings(cell)
-        if not found:
+        if not (found := readings(cell)):
             raise ValueError(
                 f"{cell[:60]!r} is not a number; mend it, or pass --missing if it marks a gap, or "
                 f"fit with --encoding NAME=category if the column holds labels"
@@ -97,33 +87,60 @@ class Labels:
     """A column of categories.
 
     Attributes:
+        exact: A model's labels. A cell that is one of them is never changed, nor taken as empty.
         spellings: The label that stands for each tidy cell, where that is not the cell itself.
-        missing: The caller's own spellings of an empty cell.
-        usual_missing: More of them, for files that have no other way to mark a gap.
     """
 
     name: str
+    options: ReadOptions
+    exact: Collection[str] = ()
     spellings: Mapping[str, str] = field(default_factory=dict)
-    missing: Collection[str] = ()
-    usual_missing: Collection[str] = ()
 
     def read(self, cells: pa.Array, typed: bool) -> Text:
-        found = _distinct(_as_strings(cells, self.name))
-        labels = Text.of(self._label(tidy(cell), typed) for cell in found.labels)
-        return Text(labels.labels, np.append(labels.codes, -1)[found.codes])
+        return to_text(cells).renamed(lambda cell: self.label(cell, typed))
 
-    def _label(self, cell: str, typed: bool) -> str | None:
-        if cell in self.missing or (cell in self.usual_missing and not typed):
+    def label(self, cell: str, typed: bool = False) -> str | None:
+        """What a cell stands for, or None. Only a file that is not `typed` writes a gap as "NA"."""
+        cell = cell.strip() if typed else unguarded(cell.strip())
+        label = cell if cell in self.exact else tidy(cell)
+        is_kept = typed or label in self.exact or label in self.options.not_missing
+        if label in self.options.missing or (label in EMPTY_LABELS and not is_kept):
             return None
-        cell = cell if typed else unguarded(cell)
-        return self.spellings.get(cell, cell)
+        return self.spellings.get(label, label)
+
+
+@dataclass(frozen=True)
+class Dates:
+    """A column of dates, times of day or durations."""
+
+    name: str
+    format: TimeFormat
+    missing: Collection[str]
+
+    def read(self, cells: pa.Array, typed: bool) -> Any:
+        kind, zone = self.format.kind, self.format.zone
+        if not pa.types.is_temporal(cells.type) and kind in ("date", "timestamp"):
+            # Arrow reads ISO 8601 a hundred times as fast.
+            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                if not self.missing and not holds_numbers(cells):
+                    cells = cells.cast(pa.timestamp("us", zone))
+        if not pa.types.is_temporal(cells.type):
+            text = to_text(cells).renamed(lambda c: None if tidy(c) in self.missing else c)
+            return self.format.read(text, self.name)
+        times, like = to_times(cells), self.format.read(Text.of([]), self.name)
+        if (times.values.dtype, times.zone is None) != (like.values.dtype, zone is None):
+            raise CellError(0, self.name, f"{cells.type} differs from an earlier file's {kind}")
+        return replace(like, values=times.values)
+
+
+Rule = Numbers | Labels | Dates
 
 
 def as_written(cells: pa.Array, typed: bool) -> pa.Array | Text:
     """A column to be copied to another table: with its type if it has one, else as its text."""
     if typed:
         return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
-    found = _distinct(cells)
+    found = to_text(cells)
     return Text([unguarded(cell) for cell in found.labels], found.codes)
 
 
@@ -131,43 +148,3 @@ def holds_numbers(cells: pa.Array) -> bool:
     """Whether the file itself says that these cells are numbers."""
     kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean
     return any(is_kind(cells.type) for is_kind in kinds)
-
-
-def count_cells(cells: pa.Array, name: str) -> Counter[str]:
-    """How often each tidy cell occurs."""
-    found, counts = _distinct(_as_strings(cells, name)), Counter[str]()
-    for cell, count in zip(found.labels, np.bincount(found.codes + 1)[1:].tolist(), strict=True):
-        counts[tidy(cell)] += count
-    return counts
-
-
-def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
-    """For labels that differ only in case, the commonest; unless case has a meaning here."""
-    groups = defaultdict(list)
-    for label in sorted(counts, key=lambda label: (-counts[label], label)):
-        groups[label.casefold()].append(label)
-    clashes = [group for group in groups.values() if len(group) > 1]
-    if any(_case_matters(group, counts) for group in clashes):
-        return {}
-    return {label: group[0] for group in clashes for label in group[1:]}
-
-
-def _case_matters(group: list[str], counts: Mapping[str, int]) -> bool:
-    """Genotypes (Aa, aa, AaBb) always differ by case; short symbols (mM, mm) if both are common."""
-    letters = "".join(filter(str.isalpha, group[0])).casefold()
-    if re.fullmatch(r"((.)\2)+", letters):
-        return True
-    is_symbol = len(letters) <= 2 and letters not in ("no", "ok")
-    return is_symbol and counts[group[1]] > 0.05 * counts[group[0]]
-
-
-def _as_strings(cells: pa.Array, name: str) -> pa.Array:
-    if pa.types.is_temporal(cells.type) or pa.types.is_nested(cells.type):
-        raise CellError(0, name, f"the column holds {cells.type}: turn it into numbers or text")
-    return cells.cast(pa.string())
-
-
-def _distinct(cells: pa.Array) -> Text:
-    encoded = cells.dictionary_encode()
-    codes: Integers = to_numpy(encoded.indices, -1).astype(np.int64)
-    return Text(encoded.dictionary.to_pylist(), codes)

@@ -4,6 +4,8 @@ import codecs
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from switchflow.tables.dates import ORDERS
+
 SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -14,6 +16,7 @@ class ReadOptions:
     Attributes:
         separator: One character, "tab", or "space" for runs of spaces and tabs.
         decimal: The decimal mark, "." or ",". The other one then groups thousands.
+        date_order: "dmy", "mdy" or "ymd", for a column of dates that does not show its own.
         charset: The encoding of a text file, such as "cp1252" or "utf-16".
         sheet: The name of a workbook's sheet.
         header: The row that holds the names, from 1; or 0 if there is none.
@@ -26,6 +29,7 @@ class ReadOptions:
 
     separator: str | None = None
     decimal: str | None = None
+    date_order: str | None = None
     charset: str = "utf-8"
     sheet: str | None = None
     header: int | None = None
@@ -49,6 +53,8 @@ class ReadOptions:
             object.__setattr__(self, "separator", separator)
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"the decimal mark must be '.' or ',', not {self.decimal!r}")
+        if self.date_order not in (None, *ORDERS):
+            raise ValueError(f"the date_order must be dmy, mdy or ymd, not {self.date_order!r}")
         if self.header is not None and self.header < 0:
             raise ValueError(f"the header must be a row number, or 0 for none, not {self.header}")
         try:

@@ -2,6 +2,9 @@
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 EMPTY_LABELS = frozenset(
@@ -58,6 +61,13 @@ def readings(cell: str) -> dict[str, Reading]:
             value = float(f"{parts['sign']}0{whole}.{parts['part'] or 0}e{parts['power'] or 0}")
             found[point] = Reading(value, parts["group"] in _NUMBER)
     return found
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that most of the first cells need in order to be numbers; None if none needs one."""
+    marked = islice((cell for cell in cells if "." in cell or "," in cell), 200)
+    marks = Counter(mark for found in map(readings, marked) if len(found) == 1 for mark in found)
+    return max(sorted(marks, reverse=True), key=marks.__getitem__, default=None)
 
 
 def is_empty_number(cell: str) -> bool:

@@ -1,74 +1,109 @@
-"""Deciding once, for the whole table, whether a column holds numbers or labels, and how written."""
+"""Deciding once, for the whole table, whether a column holds numbers, dates or labels."""
 
-from collections import Counter
-from collections.abc import Collection
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
-from switchflow.tables.layout import decimal_mark
-from switchflow.tables.meaning import Labels, Numbers, count_cells, holds_numbers, usual_spellings
+from switchflow.tables.arrow import to_text, to_times
+from switchflow.tables.dates import TimeFormat
+from switchflow.tables.formats.source import Source
+from switchflow.tables.meaning import Dates, Labels, Numbers, Rule, holds_numbers
 from switchflow.tables.options import ReadOptions
-from switchflow.tables.spelling import EMPTY_LABELS, is_empty_number, is_measure, readings, tidy
+from switchflow.tables.spelling import decimal_mark, is_empty_number, is_measure, readings, tidy
 
 # Cells that show how a column's numbers are written.
 _SAMPLE_CELLS = 2_000
 # Far more than a model takes as categories; counting stops here to keep memory bounded.
 _MOST_LABELS = 20_000
-# So many different labels that start with a digit are measurements or dates, not categories.
+# So many different labels that start with a digit are measurements, not categories.
 _MOST_NUMBER_LIKE = 30
 
 
-def known_labels(name: str, labels: Collection[str], options: ReadOptions) -> Labels:
-    """The rule for a column whose `labels` a model knows: none of them is an empty cell."""
-    spellings = {tidy(label): label for label in labels}
-    usual = EMPTY_LABELS.difference(options.not_missing, spellings)
-    return Labels(name, spellings, options.missing, usual)
+def survey(
+    sources: Sequence[Source], names: Sequence[str], numbers: Collection[str], options: ReadOptions
+) -> dict[str, Rule]:
+    """A rule for each column, of which some must hold `numbers`. Reads only as far as it has to."""
+    decimal = options.decimal or sources[0].layout().decimal
+    columns = [_Column(name, options, decimal, name in numbers) for name in names]
+    for source in sources:
+        unsettled = [column for column in columns if not column.is_settled]
+        positions = source.positions([column.name for column in unsettled])
+        for rows in source.rows(positions) if unsettled else ():
+            for column, position in zip(unsettled, positions, strict=True):
+                if not column.is_settled:
+                    with source.blamed(f" (in column {column.name!r})"):
+                        column.add(rows.cells[position])
+            if all(column.is_settled for column in unsettled):
+                break
+    return {column.name: column.rule(sources[0].note) for column in columns}
 
 
-class Survey:
-    """Looks at a column block by block. Numbers settle early, and labels are all counted.
-
-    Args:
-        decimal: The decimal mark that the table's other columns show.
-        numeric: Whether the column has to hold numbers.
-    """
+class _Column:
+    """Looks at a column block by block. Numbers settle early, and other cells are all counted."""
 
     def __init__(self, name: str, options: ReadOptions, decimal: str | None, numeric: bool) -> None:
-        self.name, self.options, self.numeric = name, options, numeric
-        self.decimal = options.decimal or decimal
+        self.name, self.options, self.decimal, self.numeric = name, options, decimal, numeric
         self.is_text = name in options.text and not numeric
-        self.is_settled = numeric and options.decimal is not None
-        self._counts: Counter[str] = Counter()
+        self.is_category = self.is_settled = False
+        self.format: TimeFormat | None = None
+        self.counts: Counter[str] = Counter()
+        # The same without gaps, and with tidy cells.
+        self.values: Counter[str] = Counter()
 
     def add(self, cells: pa.Array) -> None:
-        """Take the next block into account."""
-        if not self.numeric and pa.types.is_dictionary(cells.type):
-            self.is_text = True
-        if not self.is_text and not self._values() and self._is_plain(cells):
+        self.is_category |= pa.types.is_dictionary(cells.type) and not self.numeric
+        is_free = not (self.is_text or self.is_category)
+        if is_free and not self.numeric and pa.types.is_temporal(cells.type):
+            times = to_times(cells[:0])
+            self.format, self.is_settled = TimeFormat(times.kind, times.zone), True
+        elif is_free and not self.values and self._is_plain(cells):
             self.numeric = self.is_settled = True
-            return
         for part in (cells[:_SAMPLE_CELLS], cells[_SAMPLE_CELLS:]):
-            before = len(self._counts)
-            self._counts.update(count_cells(part, self.name))
-            if len(self._counts) > before and not self.is_text and self._looks_numeric():
-                self.numeric = self.is_settled = True
+            if self.is_settled:
                 return
-        self.is_settled = len(self._counts) > _MOST_LABELS
+            text, before = to_text(part), len(self.values)
+            for cell, n in zip(text.labels, np.bincount(text.codes + 1)[1:].tolist(), strict=True):
+                self.counts[cell.strip()] += n
+                if not is_empty_number(cell := tidy(cell)) and cell not in self.options.missing:
+                    self.values[cell] += n
+            if is_free and len(self.values) > before and (self.numeric or self._looks_numeric()):
+                self.numeric = self.is_settled = True
+            self.is_settled |= len(self.counts) > _MOST_LABELS
 
-    def rule(self) -> Numbers | Labels:
+    def rule(self, note: Callable[[str], None]) -> Rule:
         """How the column is to be read. One with nothing in it holds numbers."""
-        values, options = self._values(), self.options
-        if self.is_text or (values and not self.numeric):
-            labels = known_labels(self.name, (), options)
-            counts = {c: n for c, n in self._counts.items() if c not in labels.usual_missing}
-            return Labels(self.name, usual_spellings(counts), labels.missing, labels.usual_missing)
-        if options.decimal:
-            return Numbers(self.name, options.decimal, True, options.missing)
-        decimal = decimal_mark(values) or self.decimal
-        sure = [found for found in map(readings, values) if list(found) == [decimal]]
+        options, is_open = self.options, not (self.is_text or self.numeric)
+        if is_open and (found := self.format or TimeFormat.of(self.values, options.date_order)):
+            return Dates(self.name, found, options.missing)
+        if self.is_text or (is_open and (self.values or self.is_category)):
+            return self._labels(note)
+        decimal = options.decimal or decimal_mark(self.values) or self.decimal
+        sure = [found for found in map(readings, self.values) if list(found) == [decimal]]
         grouped = any(reading.grouped for found in sure for reading in found.values())
-        return Numbers(self.name, decimal, grouped, options.missing)
+        return Numbers(self.name, decimal, grouped or bool(options.decimal), options.missing)
+
+    def _labels(self, note: Callable[[str], None]) -> Labels:
+        """Spellings of one label become the commonest, and the user is told."""
+        plain, counts = Labels(self.name, self.options), Counter[str]()
+        for cell, count in self.counts.most_common():
+            counts[tidy(cell)] += count * (plain.label(cell) is not None)
+        rule, usual = replace(plain, spellings=_usual_case(+counts)), dict[str | None, str]()
+        merged = {
+            cell: count
+            for cell, count in self.counts.most_common()
+            if (label := rule.label(cell)) and usual.setdefault(label, cell) != cell
+        }
+        for cell in list(merged)[:1]:
+            note(
+                f"column {self.name!r}: {sum(merged.values()):,} of its cells joined a label that "
+                f"differs only in case or spaces, as {cell!r} did {usual[rule.label(cell)]!r}"
+            )
+        return rule
 
     def _is_plain(self, cells: pa.Array) -> bool:
         """A shortcut for the usual column, in which Arrow reads every cell as a number."""
@@ -77,22 +112,34 @@ class Survey:
                 return cells[:_SAMPLE_CELLS].cast(pa.float64()).null_count == 0
         return holds_numbers(cells)
 
-    def _values(self) -> dict[str, int]:
-        return {
-            cell: count
-            for cell, count in self._counts.items()
-            if not is_empty_number(cell) and cell not in self.options.missing
-        }
-
     def _looks_numeric(self) -> bool:
         """Whether to insist on numbers, so that a stray word is an error and not a new category."""
-        values = self._values()
-        if self.numeric:
-            return bool(values)
+        values = self.values
+        if TimeFormat.of(list(values)[:100]):
+            return False
         numbers = [count for cell, count in values.items() if readings(cell) or is_measure(cell)]
         number_like = sum(cell.lstrip("+-")[:1].isdigit() for cell in values)
         return (
             2 * len(numbers) > len(values)
-            or 2 * sum(numbers) > sum(values.values())
+            or 2 * sum(numbers) > values.total()
             or (number_like > _MOST_NUMBER_LIKE and 2 * number_like > len(values))
         )
+
+
+def _usual_case(counts: Mapping[str, int]) -> dict[str, str]:
+    """For labels that differ only in case, the commonest; unless case has a meaning here."""
+    groups = defaultdict(list)
+    for label in sorted(counts, key=lambda label: (-counts[label], label)):
+        groups[label.casefold()].append(label)
+    clashes = [group for group in groups.values() if len(group) > 1]
+    if any(_case_matters(group, counts) for group in clashes):
+        return {}
+    return {label: group[0] for group in clashes for label in group[1:]}
+
+
+def _case_matters(group: list[str], counts: Mapping[str, int]) -> bool:
+    """Genotypes (Aa, aa, AaBb) always differ by case; short symbols (mM, mm) if both are common."""
+    letters = "".join(filter(str.isalpha, group[0])).casefold()
+    is_symbol = len(letters) <= 2 and letters not in ("no", "ok")
+    is_common = counts[group[1]] > 0.05 * counts[group[0]]
+    return bool(re.fullmatch(r"((.)\2)+", letters)) or (is_symbol and is_common)

@@ -1,8 +1,9 @@
-"""Named columns of numbers or text: what every kind of input becomes."""
+"""Named columns of numbers, text or times: what every kind of input becomes."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -50,6 +51,53 @@ class Text:
         """`values[code]` for each row, and NaN where it is empty."""
         return np.append(values, np.nan)[self.codes]
 
+    def renamed(self, rename: Callable[[str], str | None]) -> "Text":
+        """The column with each label renamed, which may join some and empty others."""
+        new = Text.of(map(rename, self.labels))
+        return Text(new.labels, np.append(new.codes, -1)[self.codes])
+
+    def each(self, read: Callable[[str], Any], name: str) -> list[Any]:
+        """`read` of each label. Its `ValueError` becomes a `CellError` at the label's first row."""
+        values = []
+        for code, label in enumerate(self.labels):
+            try:
+                values.append(read(label))
+            except ValueError as error:
+                for row in np.flatnonzero(self.codes == code)[:1]:
+                    raise CellError(row, name, str(error)) from None
+                values.append(None)
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class Times:
+    """A column of dates, timestamps, times of day or durations, with NaT in an empty cell.
+
+    Attributes:
+        values: datetime64[us] for a "date" or "timestamp", and timedelta64[us] for a "time" since
+            midnight or a "duration".
+        kind: One of those four words.
+        zone: A timestamp's zone, such as "Europe/Paris" or "+01:00". The values are then in UTC.
+    """
+
+    values: np.ndarray
+    kind: str
+    zone: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice | Integers | Mask) -> "Times":
+        return replace(self, values=self.values[rows])
+
+
+def refuse_times(name: str, kind: str) -> NoReturn:
+    """For a caller that takes no `Times`."""
+    raise ValueError(
+        f"column {name!r} holds {kind}s, which a model cannot take: turn them into numbers first, "
+        f"or set the encoding of such text to 'category'"
+    )
+
 
 Column = Floats | Text
 """Numbers are float64, with NaN in an empty cell."""
@@ -77,6 +125,20 @@ def count_rows(table: Table) -> int:
     return next(iter(lengths.values()), 0)
 
 
+def joined(parts: Sequence[Any]) -> Any:
+    """One column from its batches."""
+    if parts and isinstance(parts[0], Times):
+        return replace(parts[0], values=np.concatenate([part.values for part in parts]))
+    if not any(isinstance(part, Text) for part in parts):
+        return np.concatenate([np.empty(0), *parts])
+    seen: dict[str, int] = {}
+    codes = [
+        np.array([*(seen.setdefault(label, len(seen)) for label in text.labels), -1])[text.codes]
+        for text in map(as_text, parts)
+    ]
+    return Text(list(seen), np.concatenate(codes))
+
+
 def as_text(column: Column) -> Text:
     """A column as labels. Whole numbers are written without a point, so 2007.0 is "2007"."""
     if isinstance(column, Text):
@@ -90,14 +152,15 @@ def as_text(column: Column) -> Text:
 
 def as_numbers(column: Column, name: str) -> Floats:
     """A column as numbers, or an error that names a cell which is not one."""
+
+    def number(label: str) -> float:
+        if (value := parse_number(label)) is None:
+            raise ValueError(f"{label!r} is not a number")
+        return value
+
     if not isinstance(column, Text):
         return column
-    values = [parse_number(label) for label in column.labels]
-    wrong = np.isin(column.codes, [code for code, value in enumerate(values) if value is None])
-    if wrong.any():
-        row = int(wrong.argmax())
-        raise CellError(row, name, f"{column.labels[column.codes[row]]!r} is not a number")
-    return column.lookup([np.nan if value is None else value for value in values])
+    return np.array([*column.each(number, name), None], dtype=np.float64)[column.codes]
 
 
 def parse_number(text: str) -> float | None:
@@ -118,7 +181,7 @@ def require_names(wanted: Iterable[str], present: Sequence[str]) -> None:
             raise ValueError(f"there is no column {name!r}; {hint}")
 
 
-def listed(names: Sequence[str], most: int = 12) -> str:
+def listed(names: Sequence[object], most: int = 12) -> str:
     """Names for a message, cut short where there are many."""
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + more

@@ -1,75 +1,80 @@
-"""Recognising the rows of totals and averages that people add below a table."""
+"""The totals and averages that people add below a table. A word alone never marks one."""
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Sequence
 
 import numpy as np
 
+from switchflow.arrays import Floats
 from switchflow.tables.arrow import matches
 from switchflow.tables.formats.source import RawRows
 from switchflow.tables.spelling import tidy
-from switchflow.tables.table import Table, Text
 
 FOOT_ROWS = 8
 """The most rows of summaries that one table can end with."""
 
-_TOTAL = r"(grand |sub)?(totals?|sum|summe|gesamt|somme|totale|totaal|suma)"
 _SUMMARY = re.compile(
-    rf"({_TOTAL}|mean|average|avg|median|sd|std|st\.? ?dev|min|max|count|mittelwert|moyenne)"
+    r"((?P<sum>(grand |sub)?(totals?|sum|summe|gesamt|somme|totale|totaal|suma))"
+    r"|(?P<mean>mean|average|avg|mittelwert|moyenne)|median|sd|std|st\.? ?dev|min|max|count)"
     r"\W*(\(.*\))?",
     re.IGNORECASE,
 )
-# In a shorter table, "min", "mean" and "max" are more likely the names of its rows.
-_LEAST_ROWS = 8
 
 
-def count_labelled(last: RawRows, early: Mapping[str, int], known: Collection[str]) -> int:
-    """How many of a file's last rows say that they are summaries.
-
-    A word that is `known` to be a category, or is also used above, among the `early` cells or in
-    this block, is a label like any other.
-    """
-    count = 0
-    while count < min(FOOT_ROWS, len(last)):
-        row = len(last) - 1 - count
-        words = [w for w in _summary_words(last, row) if w not in known and early.get(w, 0) <= 1]
-        if len(last) <= _LEAST_ROWS + count:
-            words = [word for word in words if re.match(_TOTAL, word, re.IGNORECASE)]
-        if not words:
-            break
-        count += 1
-    return count
-
-
-def _summary_words(rows: RawRows, row: int) -> Iterator[str]:
+def summary_word(rows: RawRows, row: int) -> str:
+    """A word of this row, such as "Total", that is not a label of the rows above it; or ""."""
     for cells in rows.cells.values():
         word = tidy(cells[row].as_py())
-        if _SUMMARY.fullmatch(word) and matches(cells, rf"(?i)^\s*\Q{word}\E\s*$").sum() <= 1:
-            yield word
+        if _SUMMARY.fullmatch(word) and not matches(cells[:row], rf"(?i)^\s*\Q{word}\E\s*$").any():
+            return word
+    return ""
 
 
-class Sums:
-    """Running sums of a file's numeric columns, which give away a last row of unlabelled totals."""
+def claims_total(word: str) -> bool:
+    """Whether a `summary_word` says that its row holds sums or means."""
+    return bool((found := _SUMMARY.fullmatch(word)) and (found["sum"] or found["mean"]))
 
-    def __init__(self) -> None:
-        self._sums: defaultdict[str, float] = defaultdict(float)
-        self._peaks: dict[str, float] = {}
 
-    def add(self, table: Table) -> None:
-        for name, column in table.items():
-            if not isinstance(column, Text):
-                values = column[np.isfinite(column)]
-                with np.errstate(over="ignore", invalid="ignore"):
-                    self._sums[name] += float(values.sum())
-                peak = float(abs(values).max(initial=0.0))
-                self._peaks[name] = max(self._peaks.get(name, 0.0), peak)
+class Totals:
+    """The sums, counts and ranges of a file's numeric columns so far."""
 
-    def are_in(self, row: Table) -> bool:
-        """Whether this one row holds the sums. Chance is ruled out by one far above its column."""
-        values = {name: float(c[0]) for name, c in row.items() if not isinstance(c, Text)}
-        return any(
-            abs(value) > 4 * self._peaks[name] > 0 and abs(value / self._sums[name] - 1) < 5e-4
-            for name, value in values.items()
-            if self._sums[name]
-        )
+    def __init__(self, width: int) -> None:
+        self.sums, self.counts = np.zeros(width), np.zeros(width)
+        self.lows, self.highs = np.full(width, np.inf), np.full(width, -np.inf)
+
+    @np.errstate(all="ignore")
+    def add(self, columns: Floats) -> None:
+        """Take a (columns, rows) array into account."""
+        known = np.isfinite(columns)
+        self.sums = self.sums + columns.sum(axis=1, where=known)
+        self.counts = self.counts + known.sum(axis=1)
+        self.lows = np.minimum(self.lows, columns.min(axis=1, where=known, initial=np.inf))
+        self.highs = np.maximum(self.highs, columns.max(axis=1, where=known, initial=-np.inf))
+
+    @np.errstate(all="ignore")
+    def are_in(self, row: Floats, word: str) -> bool:
+        """Whether a row holds the sums or the means that its word, which may be "", claims."""
+        found, peaks = _SUMMARY.fullmatch(word), np.maximum(self.highs, -self.lows)
+        if found and found["mean"]:
+            means = _is_rounded(row, self.sums / self.counts)
+            return bool(means[np.isfinite(row)].all() and means[self.lows < self.highs].any())
+        if found and found["sum"]:
+            return bool(_is_rounded(row, self.sums)[(self.counts > 1) & (peaks > 0)].any())
+        # With no word for it, chance is ruled out by a sum that lies far beyond its column.
+        return bool(((abs(row) > 4 * peaks) & (abs(row / self.sums - 1) < 5e-4)).any())
+
+    def find(self, foot: Floats, words: Sequence[str]) -> list[bool]:
+        """For the rows of a (rows, columns) foot from the first summary on: does each add up?"""
+        for first, row in enumerate(foot):
+            fits = list(map(self.are_in, foot[first:], words[first:]))
+            # Summaries such as "Min" may stand above the first that can be recognised.
+            if any(fit and all(words[first : first + j]) for j, fit in enumerate(fits)):
+                return fits
+            self.add(row[:, None])
+        return []
+
+
+def _is_rounded(values: Floats, exact: Floats) -> np.ndarray:
+    """A sheet is saved with the digits that it shows, in the summary and in the rows above it."""
+    digits = np.array([len(np.format_float_positional(v).partition(".")[2]) for v in values])
+    return abs(values - exact) <= 0.5 * 0.1**digits + 5e-4 * abs(exact)

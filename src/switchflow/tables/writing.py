@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from datetime import datetime, timedelta
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,12 +17,12 @@ from pyarrow import csv as arrow_csv
 from switchflow.arrays import Integers
 from switchflow.files import PathLike, atomic_write
 from switchflow.kernels.threads import for_each_chunk
-from switchflow.tables.arrow import from_numpy, from_strings
+from switchflow.tables.arrow import from_numpy, from_strings, from_times, to_text, to_times
 from switchflow.tables.spelling import guarded
-from switchflow.tables.table import Text
+from switchflow.tables.table import Text, Times
 
 Batch = Mapping[str, Any]
-"""Columns by name: NumPy arrays of numbers, `Text`, or Arrow arrays."""
+"""Columns by name: NumPy arrays of numbers, `Text`, `Times`, or Arrow arrays."""
 
 _SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".dat": ",", ".tsv": "\t"}
 _PARQUET = (".parquet", ".pq")
@@ -82,7 +83,7 @@ def _lines(batches: Iterator[Batch], separator: str) -> Iterator[Any]:
     for count, batch in enumerate(batches):
         if count == 0:
             yield (separator.join(map(_header_cell, batch)) + "\n").encode()
-        arrays = [_array(_guarded(column)) for column in batch.values()]
+        arrays = [_printable(name, _array(column)) for name, column in batch.items()]
         yield from _formatted(pa.record_batch(arrays, names=list(batch)), separator)
 
 
@@ -104,19 +105,27 @@ def _header_cell(name: str) -> str:
     return cell if re.fullmatch(r"[\w.]+", cell) else '"' + cell.replace('"', '""') + '"'
 
 
-def _guarded(column: Any) -> Any:
-    if isinstance(column, pa.Array) and _is_text(column.type):
-        column = Text.of(column.cast(pa.string()).to_pylist())
-    if isinstance(column, Text):
-        return Text([guarded(label) for label in column.labels], column.codes)
-    return column
+def _printable(name: str, cells: pa.Array) -> pa.Array:
+    """Text that no spreadsheet runs, and durations as pandas prints them, not as bare counts."""
+    if pa.types.is_nested(cells.type):
+        raise ValueError(f"column {name!r} holds {cells.type}, which only Parquet can take")
+    if pa.types.is_duration(cells.type):
+        spans = to_times(cells).values.tolist()
+        return _array(Text.of(None if span is None else _duration(span) for span in spans))
+    if "string" in str(cells.type) or "binary" in str(cells.type):
+        text = to_text(cells)
+        return _array(Text([guarded(label) for label in text.labels], text.codes))
+    return cells
 
 
-def _is_text(kind: pa.DataType) -> bool:
-    return "string" in str(kind) or "binary" in str(kind)
+def _duration(span: timedelta) -> str:
+    clock = (datetime.min + span % timedelta(days=1)).time()
+    return f"{span.days} days {'+' * (span.days < 0)}{clock}"
 
 
 def _array(column: Any) -> pa.Array:
     if isinstance(column, Text):
         return from_strings(column.labels).take(from_numpy(column.codes, column.codes >= 0))
+    if isinstance(column, Times):
+        return from_times(column)
     return from_numpy(column) if isinstance(column, np.ndarray) else column

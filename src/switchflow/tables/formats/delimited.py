@@ -5,8 +5,8 @@ import io
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +14,9 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from switchflow.tables.arrow import from_numpy, matches, to_numpy
-from switchflow.tables.formats.source import RawRows, Source, TemporaryCopy
+from switchflow.tables.formats.source import RawRows, Source, opened, spooled
 from switchflow.tables.layout import HEAD_ROWS, Layout, Row, common_width, count_hints, find_layout
 from switchflow.tables.names import name_hints
-from switchflow.tables.options import ReadOptions
 from switchflow.tables.spelling import readings, tidy, unguarded
 
 SEPARATORS = "\t;|, "
@@ -27,29 +26,30 @@ _HEAD_CHARACTERS = 2**16
 _MOST_LINES = 5_000
 _UNUSED = "\x1f"
 _SPACED_CELL = r'"(?:[^"]|"")*"|\S+'
-# "#N/A" and "#DIV/0!" are cells, and a code fence comes along when a table is pasted.
-_COMMENT = r"\s*(#+($|[^A-Z#]|[A-Z][^A-Z/])|```)"
+# "#N/A", "#DIV/0!" and "#1" are cells, and a code fence comes along when a table is pasted.
+_COMMENT = r"\s*(#+($|[^A-Z#\d]|[A-Z][^A-Z/])|```)"
+_CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
 @dataclass(frozen=True)
 class _TextLayout(Layout):
     separator: str = ","
     quoted: bool = False
+    block_bytes: int = 0
 
 
 class Delimited(Source):
     """CSV and its relatives, compressed or not. Rows are counted as a spreadsheet would."""
 
-    def __init__(self, path: Path, label: str, options: ReadOptions) -> None:
-        super().__init__(path, label, options)
-        self._recoded: TemporaryCopy | None = None
-        if options.charset != "utf-8":
-            # Arrow can recode as it reads, but on a thread that hangs the exit if we stop early.
-            with self.blamed(), pa.input_stream(path) as raw:
-                self._recoded = TemporaryCopy(
-                    pa.transcoding_input_stream(raw, options.charset, "utf-8")
-                )
-            self.path = self._recoded.path
+    def _text(self) -> pa.NativeFile:
+        """The file from its start, in UTF-8."""
+        return _unpacked(opened(self.stored) if self.options.charset == "utf-8" else self._recoded)
+
+    @cached_property
+    def _recoded(self) -> pa.NativeFile:
+        # Arrow can recode as it reads, but on a thread that hangs the exit if we stop early.
+        text = _unpacked(opened(self.stored))
+        return spooled(pa.transcoding_input_stream(text, self.options.charset, "utf-8"))
 
     def _find_layout(self, wanted: Collection[str]) -> Layout:
         lines = self._first_lines()
@@ -64,11 +64,13 @@ class Delimited(Source):
         if layout.decimal is None and separator != ";":
             layout = replace(layout, decimal=".")
         quoted = any('"' in line for line in lines)
-        return _TextLayout(**vars(layout), separator=separator, quoted=quoted)
+        # Arrow's block must hold a whole row, and is quickest with some hundreds of them.
+        size = max(min(len(layout.names.names) * 2**13, 2**23), 2**19, 8 * max(map(len, lines)))
+        return _TextLayout(**vars(layout), separator=separator, quoted=quoted, block_bytes=size)
 
     def _first_lines(self) -> list[str]:
         lines, sizes = [], []
-        with io.TextIOWrapper(pa.input_stream(self.path), "utf-8-sig") as text:
+        with io.TextIOWrapper(self._text(), "utf-8-sig") as text:
             for line in islice(text, _MOST_LINES):
                 lines.append(line)
                 if len(lines) > (self.options.header or 0) and not _is_filler(line):
@@ -79,13 +81,15 @@ class Delimited(Source):
 
     def _split(self, lines: list[str], separator: str) -> list[Row]:
         """The first rows, which may be ragged, as Arrow's reader cannot give them."""
-        if separator == " ":
-            records = [re.findall(_SPACED_CELL, line) for line in lines]
-        else:
-            records = list(csv.reader(lines, delimiter=separator))
+        records = _records(lines, separator)
+        comments = [bool(cells and re.match(_COMMENT, cells[0])) for cells in records]
+        # A label such as #a starts a row of the table's width that has numbers in it.
+        widths = {len(cells) for cells, c in zip(records, comments, strict=True) if cells and not c}
         rows = []
-        for number, cells in enumerate(records, 1):
-            if comment := bool(cells and re.match(_COMMENT, cells[0]) and cells[0] != "#N/A"):
+        for number, (cells, comment) in enumerate(zip(records, comments, strict=True), 1):
+            if comment and re.match(r"\s*#\w", cells[0]) and len(cells) in (widths or [len(cells)]):
+                comment = not any(readings(tidy(cell)) for cell in cells)
+            if comment:
                 first = cells[0].strip().lstrip("#`")
                 cells = [first, *cells[1:]] if first or separator != " " else cells[1:]
             cells = [unguarded(tidy(cell)) for cell in cells]
@@ -112,9 +116,7 @@ class Delimited(Source):
 
         # Arrow numbers the ragged rows only when it parses on one thread.
         reading = arrow_csv.ReadOptions(
-            use_threads=False,
-            column_names=names,
-            block_size=int(np.clip(len(layout.names.names) * 2**13, 2**19, 2**23)),
+            use_threads=False, block_size=layout.block_bytes, column_names=names
         )
         parsing = arrow_csv.ParseOptions(
             delimiter=_UNUSED if spaced else layout.separator,
@@ -124,7 +126,7 @@ class Delimited(Source):
             invalid_row_handler=set_aside,
         )
         as_text = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
-        with arrow_csv.open_csv(self.path, reading, parsing, as_text) as reader:
+        with arrow_csv.open_csv(self._text(), reading, parsing, as_text) as reader:
             for batch in reader:
                 numbers = np.arange(count + 1, count + 1 + len(batch) + len(ragged))
                 numbers = numbers[~np.isin(numbers, [row.number for row in ragged])][: len(batch)]
@@ -132,7 +134,7 @@ class Delimited(Source):
                 self._refuse_ragged(ragged, layout)
                 ragged[:] = [row for row in ragged if row.number > count]
                 rows = RawRows(numbers, dict(enumerate(batch.columns)))
-                _refuse_open_quote(rows, layout.separator)
+                self._check_quotes(rows, layout.separator)
                 yield rows
         self._refuse_ragged(ragged, layout)
 
@@ -151,7 +153,7 @@ class Delimited(Source):
         )
 
     def _split_on_spaces(self, rows: RawRows, layout: _TextLayout) -> RawRows:
-        rows = rows[~matches(rows.cells[0], f"^{_COMMENT}")]
+        rows = rows[~matches(rows.cells[0], r"^\s*(#+(\s|$)|```)")]
         lines, width = pc.ascii_trim_whitespace(rows.cells[0]), len(layout.names.names)
         if layout.quoted:
             marked = pc.replace_substring_regex(lines, rf"({_SPACED_CELL})\s*", rf"\1{_UNUSED}")
@@ -165,15 +167,52 @@ class Delimited(Source):
         columns = {j: cells.take(from_numpy(np.arange(j, len(cells), width))) for j in range(width)}
         return RawRows(rows.numbers[counts == width], columns)
 
+    def _check_quotes(self, rows: RawRows, separator: str) -> None:
+        """A stray quotation mark swallows the rows below it, and Arrow says nothing."""
+        gaps, mark = min(len(rows.cells) - 1, 999), re.escape(separator)
+        whole_row = rf"\n([^\n]*{mark}){{{gaps}}}[^\n]*"
+        for cells in rows.cells.values():
+            if gaps and b"\n" in cells.buffers()[2].to_pybytes():
+                for number in rows.numbers[matches(cells, whole_row * 2)][:1]:
+                    raise ValueError(f"row {number} opens a quotation mark and does not close it")
+                crossing = matches(cells, r"\n") & (
+                    to_numpy(pc.count_substring(cells, separator)) >= gaps
+                )
+                for number in rows.numbers[crossing][:1]:
+                    self.note(
+                        f"{self.label}: row {number} has a quoted cell of several lines, which "
+                        f"hides another row if its quotation mark is a stray one"
+                    )
+
     def _explained(self, error: Exception) -> str:
         if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
             return (
-                f"this is not {self.options.charset.upper()} text; pass its encoding, such as "
-                f"--charset cp1252 for Excel's CSV or --charset utf-16 for its Unicode text"
+                f"this is not {self.options.charset.upper()} text, Parquet or a workbook; if it is "
+                f"text, pass its encoding, such as --charset cp1252 for Excel's CSV or "
+                f"--charset utf-16 for its Unicode text"
             )
-        if "straddl" in str(error) or "field limit" in str(error):
-            return "a row does not end: look for a quotation mark that is never closed"
+        if "straddl" in str(error):
+            return (
+                "a row is over 512 KiB, and 8 times as long as any of the first rows, which is "
+                "the limit; a quotation mark that is never closed makes such a row"
+            )
         return str(error)
+
+
+def _unpacked(file: pa.NativeFile) -> pa.NativeFile:
+    codecs = [codec for magic, codec in _CODECS.items() if file.read_at(len(magic), 0) == magic]
+    stream = file.get_stream(0, file.size())
+    return pa.CompressedInputStream(stream, codecs[0]) if codecs else stream
+
+
+def _records(lines: list[str], separator: str) -> list[list[str]]:
+    if separator == " ":
+        return [re.findall(_SPACED_CELL, line) for line in lines]
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        return list(csv.reader(lines, delimiter=separator))
+    finally:
+        csv.field_size_limit(limit)
 
 
 def _is_filler(line: str) -> bool:
@@ -187,13 +226,3 @@ def _merit(rows: list[Row], wanted: Collection[str]) -> tuple[int, bool, int, fl
     names = max(count_hints(row, hints) for row in full)
     splits = width > 1 and 2 * len(full) >= sum(not row.is_comment for row in rows)
     return names, splits, len(full), sum(bool(readings(cell)) for cell in full[-1].cells) / width
-
-
-def _refuse_open_quote(rows: RawRows, separator: str) -> None:
-    """A quotation mark that is not closed swallows the rows below it, and Arrow says nothing."""
-    whole_row = rf"\n([^\n]*{re.escape(separator)}){{{min(len(rows.cells) - 1, 999)}}}[^\n]*"
-    for cells in rows.cells.values():
-        if len(rows.cells) > 1 and b"\n" in cells.buffers()[2].to_pybytes():
-            swallowed = rows.numbers[matches(cells, whole_row * 2)]
-            if len(swallowed):
-                raise ValueError(f"row {swallowed[0]} opens a quotation mark and does not close it")

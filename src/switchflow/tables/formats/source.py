@@ -1,12 +1,12 @@
 """What every kind of table file offers."""
 
-import csv
+import atexit
+import os
 import shutil
 import tempfile
-import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from switchflow.arrays import Integers, Mask
+from switchflow.files import scratch_file
 from switchflow.tables.arrow import from_numpy, matches
 from switchflow.tables.layout import Layout
 from switchflow.tables.options import ReadOptions
@@ -47,33 +48,45 @@ class RawRows:
         """The rows that have something in some cell. The cells must be text."""
         blank = np.arange(len(self))
         for cells in self.cells.values():
-            some = cells if len(blank) == len(self) else cells.take(from_numpy(blank))
-            blank = blank[~matches(some, r"[^\s\pZ\x00\x1a]")]
+            blank = blank[~matches(cells.take(from_numpy(blank)), r"[^\s\pZ\x00\x1a]")]
             if not len(blank):
                 return self
         return self[~np.isin(np.arange(len(self)), blank)]
 
 
-class TemporaryCopy:
-    """A stream's bytes in a private file, which is removed with this object."""
+def opened(stored: Path | pa.NativeFile) -> pa.NativeFile:
+    """The bytes of a file. Given a path, Arrow would take a name with a colon for a URL."""
+    return pa.OSFile(bytes(stored)) if isinstance(stored, Path) else stored
 
-    def __init__(self, stream: BinaryIO) -> None:
-        folder = tempfile.TemporaryDirectory(prefix="switchflow-")
-        weakref.finalize(self, folder.cleanup)
-        self.path = Path(folder.name) / "table"
-        with self.path.open("wb") as copy:
+
+def spooled(stream: BinaryIO) -> pa.NativeFile:
+    """A stream's bytes in a temporary file, which has no name left and so cannot stay behind."""
+    descriptor, name = tempfile.mkstemp(prefix="switchflow-")
+    with ExitStack() as stack:
+        stack.enter_context(scratch_file(Path(name)))
+        with os.fdopen(descriptor, "wb") as copy:
             shutil.copyfileobj(stream, copy)
+        file = pa.OSFile(name)
+        if os.name == "nt":  # Windows removes a file only once it is closed.
+            stack.callback(file.close)
+            atexit.register(stack.pop_all().close)
+        return file
 
 
 class Source(ABC):
-    """One file. `label` is what messages call it."""
+    """One file. `label` is what messages call it, and `note` tells the user something once."""
 
     is_typed = False
     """Whether a program wrote it cell by cell, so that it has no totals and no "NA" for a gap."""
 
-    def __init__(self, path: Path, label: str, options: ReadOptions) -> None:
-        self.path, self.label, self.options = path, label, options
-        self.temporary: TemporaryCopy | None = None
+    def __init__(
+        self,
+        stored: Path | pa.NativeFile,
+        label: str,
+        options: ReadOptions,
+        note: Callable[[str], None],
+    ) -> None:
+        self.stored, self.label, self.options, self.note = stored, label, options, note
         self._layout: Layout | None = None
 
     def layout(self, wanted: Collection[str] = ()) -> Layout:
@@ -94,16 +107,13 @@ class Source(ABC):
             return [layout.names.index(name) for name in names]
 
     def rows(self, positions: Sequence[int], share: slice = slice(None)) -> Iterator[RawRows]:
-        """The data rows in blocks, with at least these columns. `share` picks among `parts`."""
+        """The data rows in blocks, with at least these columns. `share` picks among parts."""
         with self.blamed():
             for rows in self._read(self.layout(), positions, share):
-                if self.options.skip_rows:
-                    rows = rows[~np.isin(rows.numbers, list(self.options.skip_rows))]
-                if len(rows):
+                if rows := rows[~np.isin(rows.numbers, list(self.options.skip_rows))]:
                     yield rows
 
-    @property
-    def parts(self) -> int:
+    def count_parts(self) -> int:
         """Into how many pieces the file falls that can be read apart from each other."""
         return 1
 
@@ -112,7 +122,7 @@ class Source(ABC):
         """Put the file's name before any complaint about its contents."""
         try:
             yield
-        except (csv.Error, pa.ArrowException, OSError, ValueError) as error:
+        except (pa.ArrowException, OSError, ValueError) as error:
             if getattr(error, "errno", None):
                 raise
             raise ValueError(f"{self.label}: {self._explained(error)}{advice}") from error

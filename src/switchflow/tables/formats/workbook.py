@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 
 import fastexcel
@@ -10,13 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from switchflow.tables.arrow import from_numpy, from_strings, matches, to_numpy
-from switchflow.tables.formats.source import RawRows, Source
+from switchflow.tables.formats.source import RawRows, Source, opened
 from switchflow.tables.layout import HEAD_ROWS, Layout, Row, count_hints, find_layout
 from switchflow.tables.names import name_hints
 from switchflow.tables.spelling import tidy
 from switchflow.tables.table import listed
 
 _BLOCK_ROWS = 2**14
+_DAY_ZERO = datetime(1899, 12, 31)
 
 
 @dataclass(frozen=True)
@@ -25,14 +27,22 @@ class _SheetLayout(Layout):
 
 
 class Workbook(Source):
-    """The sheet that is named, or else the first with the most of the columns asked for."""
+    """The sheet that is named, or else the first visible one with the most of the wanted names."""
 
     def _find_layout(self, wanted: Collection[str]) -> Layout:
-        sheets = [rows for rows in self._sheets if rows]
-        if not sheets:
-            raise ValueError("the sheet is empty")
-        best = max(sheets, key=lambda rows: self._count_in(rows, wanted))
-        return self._layout_of(best, wanted)
+        counts = {name: self._count_in(rows, wanted) for name, rows in self._sheets.items() if rows}
+        if not counts:
+            raise ValueError("the sheet is empty, and a hidden one is read only with --sheet")
+        best, *others = [name for name in counts if counts[name] == max(counts.values())]
+        if others and counts[best]:
+            self.note(
+                f"{self.label}: only the sheet {best!r} was read, though {listed(others)} may hold "
+                f"the same columns; --sheet names another"
+            )
+        rows = self._sheets[best]
+        layout = find_layout(self._top(rows), wanted, self.options)
+        layout = replace(layout, decimal=layout.decimal or ".")
+        return _SheetLayout(**vars(layout), rows=rows[rows.numbers >= layout.start])
 
     def _count_in(self, rows: RawRows, wanted: Collection[str]) -> int:
         """The wanted names among a sheet's first rows."""
@@ -40,14 +50,22 @@ class Workbook(Source):
         return max((count_hints(row, hints) for row in self._top(rows)), default=0)
 
     @cached_property
-    def _sheets(self) -> list[RawRows]:
+    def _sheets(self) -> dict[str, RawRows]:
+        file, wanted = opened(self.stored), self.options.sheet
         try:
-            book, sheet = fastexcel.read_excel(self.path.read_bytes()), self.options.sheet
-            if sheet is not None and sheet not in book.sheet_names:
-                raise ValueError(f"there is no sheet {sheet!r}, only {listed(book.sheet_names)}")
-            return [self._load(book, name) for name in book.sheet_names if sheet in (None, name)]
+            book = fastexcel.read_excel(file.read_at(file.size(), 0))
+            if wanted is not None and wanted not in book.sheet_names:
+                raise ValueError(f"there is no sheet {wanted!r}, only {listed(book.sheet_names)}")
+            sheets = [
+                book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+                for name in book.sheet_names
+                if wanted in (None, name)
+            ]
+            return {s.name: self._load(book, s) for s in sheets if wanted or s.visible == "visible"}
         except fastexcel.FastExcelError as error:
-            raise ValueError("this is not a workbook, or it is damaged or locked") from error
+            raise ValueError(
+                "this is not a workbook, or it is damaged or locked; unpack a zip archive first"
+            ) from error
 
     def _top(self, rows: RawRows) -> list[Row]:
         head = rows[: HEAD_ROWS + (self.options.header or 0)]
@@ -55,18 +73,12 @@ class Workbook(Source):
         numbered = zip(head.numbers.tolist(), zip(*columns, strict=True), strict=True)
         return [Row(n, list(cells)) for n, cells in numbered if n not in self.options.skip_rows]
 
-    def _layout_of(self, rows: RawRows, wanted: Collection[str]) -> Layout:
-        layout = find_layout(self._top(rows), wanted, self.options)
-        layout = replace(layout, decimal=layout.decimal or ".")
-        return _SheetLayout(**vars(layout), rows=rows[rows.numbers >= layout.start])
-
-    def _load(self, book: fastexcel.ExcelReader, name: str) -> RawRows:
-        text, numbers = (
-            book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind, eager=True)
-            for kind in ("string", "float")
+    def _load(self, book: fastexcel.ExcelReader, text: fastexcel.ExcelSheet) -> RawRows:
+        numbers = book.load_sheet(
+            text.name, header_row=None, skip_rows=0, dtypes="float", eager=True
         )
-        cells = map(self._in_full, text.columns, numbers.columns)
-        return RawRows(np.arange(len(text)) + 1, dict(enumerate(cells))).without_blanks()
+        cells = map(_with_durations, map(self._in_full, text.to_arrow().columns, numbers.columns))
+        return RawRows(np.arange(len(numbers)) + 1, dict(enumerate(cells))).without_blanks()
 
     def _in_full(self, text: pa.Array, numbers: pa.Array) -> pa.Array:
         """The cells as text. The library's own text rounds a number to nine decimals."""
@@ -80,3 +92,14 @@ class Workbook(Source):
         assert layout.rows is not None
         for start in range(0, len(layout.rows), _BLOCK_ROWS):
             yield layout.rows[start : start + _BLOCK_ROWS]
+
+
+def _with_durations(cells: pa.Array) -> pa.Array:
+    """Excel keeps a time or a duration as a date in its first weeks. Make those hours again."""
+    dates = matches(cells, r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?$")
+    if not dates.any() or not matches(cells, "^(1899-12-31|1900-0[12])")[dates].all():
+        return cells
+    texts = cells.to_pylist()
+    for row in np.flatnonzero(dates):
+        texts[row] = str(datetime.fromisoformat(texts[row]) - _DAY_ZERO)
+    return from_strings(texts)
