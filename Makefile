@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test oldest lint docs bench
 
 # PyTorch goes first, so that no other package picks a different release of it.
 $(INSTALLED): pyproject.toml
@@ -17,6 +17,13 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
+# TORCH=2.13.0 spares the download of the oldest PyTorch, and leaves its bound untested.
+oldest:
+	$(PYTHON) -m venv --clear .venv-oldest
+	.venv-oldest/bin/pip install --quiet --editable . \
+		$$($(PYTHON) .ci/oldest.py $(if $(TORCH),| sed 's/^torch==.*/torch==$(TORCH)/'))
+	.venv-oldest/bin/pytest --numprocesses 2 --dist loadfile
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -24,7 +31,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 docs: $(INSTALLED)
-	$(BIN)/mkdocs build --strict
+	$(BIN)/zensical build --clean --strict
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)

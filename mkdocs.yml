@@ -1,12 +1,12 @@
+# Read by Zensical.
 site_name: switchflow
 use_directory_urls: false
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections]
 validation:
-  omitted_files: warn
-  anchors: warn
+  invalid_links: true
+  invalid_link_anchors: true
 plugins:
   - search
   - mkdocstrings:

@@ -22,3 +22,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
         # Blank lines in front make a traceback give the page's own line numbers.
         source = "\n" * text.count("\n", 0, example.start(1)) + example[1]
         exec(compile(source, page, "exec"), namespace)
+
+
+def test_every_page_is_in_the_navigation():
+    listed = re.findall(r"[\w/-]+\.md$", (ROOT / "mkdocs.yml").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(p.relative_to(ROOT / "docs").as_posix() for p in PAGES[1:])
