@@ -50,6 +50,16 @@ def bent_swirl(x: np.ndarray) -> np.ndarray:
     return bend(swirl(x))
 
 
+def shears(x: np.ndarray) -> np.ndarray:
+    """A chain of shears in any dimension, for a standard normal base on [-6, 6]^d."""
+    return x + np.pad(0.5 * np.sin(1.5 * x[:, :-1]), ((0, 0), (1, 0)))
+
+
+def henon(x: np.ndarray) -> np.ndarray:
+    """Henon's map, for [-1.5, 1.5] x [-0.4, 0.4]. It reverses orientation."""
+    return np.column_stack([1 - 1.4 * x[:, 0] ** 2 + x[:, 1], 0.3 * x[:, 0]])
+
+
 def ripple(x: np.ndarray) -> np.ndarray:
     """Not a map but a density, for `--density`. It need not be normalised."""
     return 1 + 0.8 * np.sin(2 * np.pi * x[:, 0]) * np.cos(2 * np.pi * x[:, 1])

@@ -5,7 +5,7 @@ import pytest
 
 from examples.maps import tri
 from switchflow import blocks
-from switchflow.constructions.problem import Problem, ToleranceNotReached, search
+from switchflow.constructions.problem import Family, Problem, ToleranceNotReached, search
 
 
 def interpolating(budget):
@@ -14,7 +14,7 @@ def interpolating(budget):
 
 
 def run(make=interpolating, pieces=None, tol=None, rate=1):
-    return search(Problem(tri, (0, 1)), "test", make, pieces, tol, rate=rate, least=3)
+    return search(Problem(tri, (0, 1)), Family("test", make, rate, least=3), pieces, tol)
 
 
 @pytest.mark.parametrize("rate", [0.3, 1, 2])
@@ -31,7 +31,7 @@ def test_without_a_tolerance_the_budget_is_spent():
 def test_the_reported_error_is_from_new_points():
     problem, control = Problem(tri, (0, 1)), interpolating(20)
     assert problem.measure(control) == problem.measure(control)
-    assert problem.confirm(control, "test").error != problem.measure(control)
+    assert problem.confirm(control, "test").error.tv != problem.measure(control).tv
     assert run(tol=0.03).error == run(tol=0.03).error
 
 

@@ -120,3 +120,30 @@ def test_same_result_from_any_thread_count_thread_or_forked_child(monkeypatch):
             assert_array_equal(result, expected)
     with multiprocessing.get_context("fork").Pool(1) as children:
         assert_array_equal(children.apply_async(_long_flow).get(timeout=120), expected)
+
+
+def test_a_rescaled_control_has_the_same_flow_on_a_new_horizon():
+    control, x = random_control(0, 3), np.random.default_rng(0).normal(size=(50, 3))
+    slow = control.rescaled(7)
+    assert slow.total_time == pytest.approx(7)
+    assert np.allclose(slow(x, t=3.5), control(x, t=control.total_time / 2))
+    assert 7 * slow.kinetic_energy(x) == pytest.approx(
+        control.total_time * control.kinetic_energy(x)
+    )
+    assert Control.identity(3).rescaled(2).total_time == 2
+
+
+def test_weight_norms():
+    control = Control([[3.0], [0.0], [99.0]], [[4.0], [0.0], [0.0]], [0.0, 2.0, 0.0], [1, 3, 0])
+    assert [control.weight_norm(q) for q in (1, 2, np.inf)] == pytest.approx([11, 37**0.5, 5])
+
+
+def test_kinetic_energy_is_the_integral_of_the_squared_speed():
+    control, x = random_control(1, 3, pieces=4), np.random.default_rng(0).normal(size=(200, 3))
+    nodes, weights = np.polynomial.legendre.leggauss(8)
+    total = sum(
+        weight * length / 2 * (control.velocity(t, control(x, t)) ** 2).sum(axis=1).mean()
+        for start, length in zip(control.times, control.duration, strict=False)
+        for t, weight in zip(start + length * (nodes + 1) / 2, weights, strict=True)
+    )
+    assert control.kinetic_energy(x) == pytest.approx(total)

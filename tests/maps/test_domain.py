@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from switchflow.maps.domain import Density, Domain
+from switchflow.maps.density import Density
+from switchflow.maps.domain import Domain
 
 CROSS = [[(0, 3), (1, 2)], [(1, 2), (0, 3)]]
 
@@ -50,8 +51,9 @@ def test_a_density_is_normalised_and_called_only_inside():
 def test_a_peaked_density_is_sampled_where_its_mass_is():
     density = Density(lambda x: np.exp(-(x**2).sum(axis=1) / 2e-2), Domain([(-1, 1)] * 2))
     x, weights = density.sample(1024)
-    assert_allclose(weights, 1, atol=0.02)
-    assert_allclose(x.std(axis=0), 0.1, rtol=0.05)
+    assert weights.mean() == pytest.approx(1, abs=0.03)
+    assert_allclose(np.average(x**2, axis=0, weights=weights), 0.01, rtol=0.1)
+    assert_allclose(density.draws(1024).std(axis=0), 0.1, rtol=0.05)
 
 
 @pytest.mark.parametrize(

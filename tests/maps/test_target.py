@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import switchflow as sf
 from examples.maps import bend, chain, comp, refl
 from switchflow.maps.domain import Domain
 from switchflow.maps.target import TargetMap
@@ -73,3 +74,51 @@ def test_structure_is_recognised():
 def test_bad_maps_are_refused_with_a_point(phi, box, message):
     with pytest.raises(ValueError, match=message):
         TargetMap(phi, Domain(box)).require_diffeomorphism()
+
+
+def polar_jacobian(x):
+    cos, sin = np.cos(x[:, 1]), np.sin(x[:, 1])
+    return np.array([[cos, -x[:, 0] * sin], [sin, x[:, 0] * cos]]).transpose(2, 0, 1)
+
+
+def polar_inverse(y):
+    return np.column_stack([np.hypot(*y.T), np.arctan2(y[:, 1], y[:, 0])])
+
+
+def test_a_users_jacobian_and_inverse_spare_calls_and_give_the_same_control():
+    calls, results = [], []
+
+    def counted(x):
+        calls[-1] += len(x)
+        return polar(x)
+
+    for given in {}, {"jacobian": polar_jacobian, "inverse": polar_inverse}:
+        calls.append(0)
+        results.append(sf.construct(counted, [(1, 2), (0, 3)], "geometric", 40_000, **given))
+    assert calls[1] < calls[0] / 2
+    assert results[1].error.tv == pytest.approx(results[0].error.tv, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"jacobian": lambda x: polar_jacobian(x).mT}, "jacobian does not match phi: at x = "),
+        ({"jacobian": polar}, r"jacobian must return shape \(64, 2, 2\)"),
+        ({"inverse": polar}, "inverse does not undo phi: x = "),
+    ],
+)
+def test_a_wrong_jacobian_or_inverse_is_refused(given, message):
+    with pytest.raises(ValueError, match=message):
+        TargetMap(polar, Domain([(1, 2), (0, 3)]), **given)
+
+
+def test_rounding_is_measured_where_the_dtype_hides_it():
+    def phi(x):
+        return comp(x.astype(np.float32)).astype(np.float32).astype(np.float64)
+
+    rough, smooth = TargetMap(phi, SQUARE), TargetMap(comp, SQUARE)
+    rough.require_diffeomorphism()
+    assert 1e-8 < rough.noise < 1e-6
+    assert smooth.noise < 1e-14
+    x = SQUARE.points(256)
+    assert np.median(abs(rough.log_det(x) - smooth.log_det(x))) < 1e-3

@@ -1,9 +1,18 @@
 """`construct`: from a map to a control, by the method asked for or by the best one."""
 
+from typing import Any
+
 from numpy.typing import ArrayLike
 
-from switchflow.constructions import geometric, maurey, ridge
-from switchflow.constructions.problem import Built, Problem, ToleranceNotReached, check_request
+from switchflow.constructions import geometric, ridge
+from switchflow.constructions.maurey import RelaxedControl
+from switchflow.constructions.problem import (
+    Built,
+    Problem,
+    ToleranceNotReached,
+    check_request,
+    search,
+)
 from switchflow.constructions.stages import NoPath
 from switchflow.maps.domain import Domain, Function
 from switchflow.maps.path import TimeDependent
@@ -17,10 +26,13 @@ def construct(
     method: str = "auto",
     pieces: int | None = None,
     tol: float | None = None,
-    density: Function | None = None,
+    density: Any = None,
     p: float = 2,
     seed: int = 0,
     *,
+    log_density: Function | None = None,
+    jacobian: Function | None = None,
+    inverse: Function | None = None,
     path: TimeDependent | None = None,
     velocity: TimeDependent | None = None,
     low_discrepancy: bool = False,
@@ -36,9 +48,15 @@ def construct(
             "auto" tries "ridge" and "geometric" and keeps the better.
         pieces: The most pieces to use. Without `tol` all may be spent; the default is then 10,000.
         tol: Use the fewest pieces found that bring both the L^p and the TV error below this.
-        density: The law of x, which need not be normalised. None is uniform on `domain`.
+        density: The law of x, restricted to `domain`. None is uniform. Either a law that can be
+            drawn from (a list or a dict of SciPy laws, or one joint law of SciPy or PyTorch), or a
+            function from (n, d) points to n values, which need not be normalised.
         p: The exponent of the L^p error.
         seed: Fixes the control and the points on which it is measured.
+        log_density: In place of `density`: the logarithm of such a function.
+        jacobian: From (n, d) points to d phi_i / d x_j as (n, d, d), in place of differences.
+        inverse: From images back to points, in place of Newton's method. Beyond the image it may
+            return NaN.
         path: For "maurey": maps `path(t, x)` from the identity at t = 0 to `phi` at t = 1. The
             default is the straight path, one block of coordinates at a time.
         velocity: For "maurey", in place of `path`: a field `velocity(t, y)` whose flow is `phi`.
@@ -51,20 +69,33 @@ def construct(
         ToleranceNotReached: A `ValueError` whose `best` is the closest control found.
         ValueError: `phi` is not finite, is flat or folds, or the method cannot apply to it.
     """
+    check_method(method, path, velocity, low_discrepancy)
+    check_request(pieces, tol)
+    problem = Problem(
+        phi, domain, density, p, seed, log_density=log_density, jacobian=jacobian, inverse=inverse
+    )
+    if method == "maurey":
+        family = RelaxedControl(problem, path, velocity).family(low_discrepancy)
+        return search(problem, family, pieces, tol)
+    return BUILDERS[method](problem, pieces, tol)
+
+
+def check_method(
+    method: str, path: TimeDependent | None, velocity: TimeDependent | None, low_discrepancy: bool
+) -> None:
+    """Refuse an unknown method, and options that it does not take."""
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
-    check_request(pieces, tol)
     if method != "maurey" and (path is not None or velocity is not None or low_discrepancy):
         raise ValueError(f"path, velocity and low_discrepancy need method='maurey', not {method!r}")
     if path is not None and velocity is not None:
         raise ValueError("pass a path or a velocity, not both")
     if not all(given is None or callable(given) for given in (path, velocity)):
         raise TypeError("path and velocity must be functions of a time and (n, d) points")
-    problem = Problem(phi, domain, density, p, seed)
-    if method == "maurey":
-        return maurey.build(problem, pieces, tol, path, velocity, low_discrepancy)
-    build = {"auto": _auto, "geometric": geometric.build, "ridge": ridge.build}[method]
-    return build(problem, pieces, tol)
+
+
+def _ridge(problem: Problem, pieces: int | None, tol: float | None) -> Built:
+    return search(problem, ridge.family(problem), pieces, tol)
 
 
 def _auto(problem: Problem, pieces: int | None, tol: float | None) -> Built:
@@ -75,7 +106,7 @@ def _auto(problem: Problem, pieces: int | None, tol: float | None) -> Built:
     found: list[Built] = []
     misses: list[ToleranceNotReached] = []
     refusals: list[ValueError] = []
-    for build in (ridge.build, geometric.build):
+    for build in (_ridge, geometric.build):
         limit = len(found[0].control) - 1 if found and tol is not None else pieces
         if limit is not None and limit < 1:
             break
@@ -91,3 +122,6 @@ def _auto(problem: Problem, pieces: int | None, tol: float | None) -> Built:
     if found:
         return found[-1] if tol is not None else min(found, key=lambda built: built.error.bound)
     raise min(misses, key=lambda miss: miss.best.error.bound) if misses else refusals[0]
+
+
+BUILDERS = {"auto": _auto, "geometric": geometric.build, "ridge": _ridge}

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from switchflow.arrays import whole_number
 from switchflow.flow.control import Control
-from switchflow.maps.domain import Density, Domain, Function
-from switchflow.maps.error import Errors, Yardstick, checked_exponent
+from switchflow.maps.density import as_density
+from switchflow.maps.domain import Domain, Function
+from switchflow.maps.error import Distances, Errors, Yardstick, checked_exponent
 from switchflow.maps.target import TargetMap
 from switchflow.progress import progress
 
@@ -27,6 +28,25 @@ class Built:
     control: Control
     method: str
     error: Errors
+
+
+@dataclass(frozen=True)
+class Family:
+    """One method's controls of every size, from one fit.
+
+    Attributes:
+        make: Takes a budget of at least `least` to a control with at most that many pieces.
+        rate: The errors fall like budget^(-rate), in theory.
+        start: The first budget that a search tries.
+        most: The largest budget that the method can use.
+    """
+
+    method: str
+    make: Callable[[int], Control]
+    rate: float
+    least: int = 1
+    start: int = 256
+    most: int | None = None
 
 
 class ToleranceNotReached(ValueError):
@@ -50,15 +70,19 @@ class Problem:
         self,
         phi: Function,
         domain: ArrayLike | Domain,
-        density: Function | None = None,
+        density: Any = None,
         p: float = 2,
         seed: int = 0,
+        *,
+        log_density: Function | None = None,
+        jacobian: Function | None = None,
+        inverse: Function | None = None,
     ) -> None:
         self.p, self.seed = checked_exponent(p), whole_number(seed, "seed")
         self.domain = Domain(domain)
         self.dim = self.domain.dim
-        self.density = Density(density, self.domain)
-        self.target = TargetMap(phi, self.domain)
+        self.density = as_density(density, log_density, self.domain)
+        self.target = TargetMap(phi, self.domain, jacobian, inverse)
         self.target.require_diffeomorphism()
         if self.dim == 1 and self.target.orientation < 0:
             raise ValueError(
@@ -67,13 +91,13 @@ class Problem:
             )
         self._streams = np.random.SeedSequence(self.seed, spawn_key=(1,))
 
-    def measure(self, control: Control) -> Errors:
+    def measure(self, control: Control) -> Distances:
         """The errors on one fixed set of points: for choosing between controls."""
         return self._yardstick.measure(control)
 
     def confirm(self, control: Control, method: str) -> Built:
         """The result to report, measured on new points that had no part in any choice."""
-        return Built(control, method, self._new_yardstick().measure(control))
+        return Built(control, method, self._new_yardstick().report(control))
 
     @cached_property
     def _yardstick(self) -> Yardstick:
@@ -117,32 +141,15 @@ def require_room(pieces: float, dim: int) -> None:
         )
 
 
-def search(
-    problem: Problem,
-    method: str,
-    make: Callable[[int], Control],
-    pieces: int | None,
-    tol: float | None,
-    *,
-    rate: float,
-    least: int = 1,
-    start: int = 256,
-    most: int | None = None,
-) -> Built:
+def search(problem: Problem, family: Family, pieces: int | None, tol: float | None) -> Built:
     """The fewest pieces that meet `tol` in both errors, or without `tol` the most within `pieces`.
-
-    Args:
-        make: Takes a budget of at least `least` to a control with at most that many pieces.
-        rate: The errors are expected to fall like budget^(-rate).
-        start: The first budget to try.
-        most: The largest budget that the method can use.
 
     Raises:
         ToleranceNotReached: `pieces` or memory is too small, or the errors stopped falling.
     """
     check_request(pieces, tol)
-    room = most_pieces(problem.dim)
-    most = max(min(most or room, room), least)
+    room, method, least = most_pieces(problem.dim), family.method, family.least
+    most = max(min(family.most or room, room), least)
     if pieces is not None and pieces < least:
         raise ValueError(f"method {method!r} needs at least {least:,} pieces here, not {pieces:,}")
     need = least if tol is not None else pieces or max(DEFAULT_PIECES, least)
@@ -150,14 +157,16 @@ def search(
     with progress(f"Building ({method})") as advance:
 
         def tracked(budget: int) -> Control:
-            control = make(budget)
+            control = family.make(budget)
             advance()
             return control
 
         if tol is None:
             return problem.confirm(tracked(min(need, most)), method)
         limit = min(pieces or most, most)
-        return _Search(problem, method, tracked, tol, rate, least, limit, most).run(start)
+        return _Search(problem, method, tracked, tol, family.rate, least, limit, most).run(
+            family.start
+        )
 
 
 @dataclass

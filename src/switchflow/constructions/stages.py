@@ -11,10 +11,9 @@ from functools import cached_property
 from itertools import product
 
 import numpy as np
-from scipy.sparse.csgraph import shortest_path
 
 from switchflow.arrays import Floats, Integers
-from switchflow.constructions.problem import Built, Problem, search
+from switchflow.constructions.problem import Family, Problem
 from switchflow.flow import blocks
 from switchflow.flow.control import Control, concatenate
 from switchflow.maps.domain import show
@@ -125,19 +124,19 @@ class Folding:
         total[:kept] = np.eye(len(total))[:kept]
         last = blocks.affine(total[:-1, :-1], total[:-1, -1])
         rows = [(np.pad(w, ((0, 0), (kept, 0))), a, b) for w, a, b in self.rows]
-        local_w, local_a, b = map(np.concatenate, zip(*rows, (last.w, last.a, last.b), strict=True))
-        w, a = np.zeros((2, len(b), stage.dim))
-        w[:, stage.axes], a[:, stage.axes] = local_w, local_a
-        return Control(w, a, b)
+        w, a, b = map(np.concatenate, zip(*rows, (last.w, last.a, last.b), strict=True))
+        return Control(w, a, b).embedded(stage.axes, stage.dim)
 
 
 def split(problem: Problem, count: int) -> list[Stage]:
     """The map's stages in the order in which they run, sampled at `count` points."""
     x, y, jacobian = _samples(problem, count)
-    groups = _blocks(problem)
+    target = problem.target
+    groups = [(target.parents(own), own) for own in target.blocks]
     if any(np.median(np.linalg.det(jacobian[:, own][:, :, own])) <= 0 for _, own in groups):
         # Two mirrored blocks make a half turn, which only both together can take.
-        groups = [(np.arange(0), np.arange(problem.dim))]
+        own = np.flatnonzero(~target.fixed)
+        groups = [(target.parents(own), own)]
     return [_stage(x, y, jacobian, *group, detrend=True) for group in groups]
 
 
@@ -146,21 +145,15 @@ def whole(problem: Problem, count: int) -> Stage:
     return _stage(*_samples(problem, count), np.arange(0), np.arange(problem.dim), detrend=False)
 
 
-def search_stages(
-    problem: Problem,
-    method: str,
-    stages: list[Stage],
-    spend: Callable[[int], Control],
-    pieces: int | None,
-    tol: float | None,
-    rate: float,
-) -> Built:
-    """The size search, for a `spend` whose budget leaves out the stages' affine maps."""
+def staged_family(
+    method: str, dim: int, stages: list[Stage], spend: Callable[[int], Control], rate: float
+) -> Family:
+    """The controls of a `spend` whose budget leaves out the stages' affine maps."""
     overhead = sum(stage.overhead for stage in stages)
 
     def make(budget: int) -> Control:
         spare = budget - overhead
-        control = spend(spare) if stages else Control.identity(problem.dim)
+        control = spend(spare) if stages else Control.identity(dim)
         # An affine map that turned out to need rotations takes more than was set aside.
         while len(control) > budget:
             spare -= len(control) - budget
@@ -169,10 +162,7 @@ def search_stages(
             control = spend(spare)
         return control
 
-    start = overhead + 64 * len(stages)
-    return search(
-        problem, method, make, pieces, tol, rate=rate, least=max(overhead, 1), start=start
-    )
+    return Family(method, make, rate, least=max(overhead, 1), start=overhead + 64 * len(stages))
 
 
 def transform(matrix: Floats, points: Floats) -> Floats:
@@ -186,27 +176,8 @@ def _samples(problem: Problem, count: int) -> tuple[Floats, Floats, Floats]:
             f"phi reverses orientation, as at x = {show(problem.target.probes[0])}, so no smooth "
             "path leads to it from the identity: use method='geometric'"
         )
-    rng = np.random.default_rng(problem.seed)
-    if problem.density.is_uniform:
-        x = problem.domain.points(count, rng)
-    else:
-        pool = problem.domain.points(32 * count, rng)
-        weights = problem.density(pool)
-        x = rng.choice(pool, count, p=weights / weights.sum())
+    x = problem.density.draws(count, problem.seed)
     return x, problem.target(x), problem.target.jacobian(x)
-
-
-def _blocks(problem: Problem) -> list[tuple[Integers, Integers]]:
-    """The parents and the axes of each block that moves, children first."""
-    depends = problem.target.dependence
-    ancestors = np.isfinite(shortest_path(depends.astype(float)))
-    members = np.unique(ancestors & ancestors.T, axis=0)
-    ordered = sorted(members, key=lambda own: -ancestors[own.argmax()].sum())
-    return [
-        (np.flatnonzero(depends[own].any(axis=0) & ~own), np.flatnonzero(own))
-        for own in ordered
-        if not problem.target.fixed[own].all()
-    ]
 
 
 def _stage(

@@ -113,7 +113,7 @@ def affine(matrix: ArrayLike, offset: ArrayLike | None = None) -> Control:
     Since z = z_+ - (-z)_+, two pieces of Lemma 2.4(1) replace one coordinate by an affine function
     of all. That makes 2d pieces where the leading minors are safely positive, as in a triangular
     matrix with a positive diagonal, which stays triangular on the way. Other matrices need up to
-    d(d - 1)/2 plane rotations as well.
+    d(d - 1)/2 plane rotations as well. No piece moves a coordinate that the map keeps.
     """
     matrix = finite(matrix, "matrix")
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.size == 0:
@@ -127,6 +127,12 @@ def affine(matrix: ArrayLike, offset: ArrayLike | None = None) -> Control:
     direct = _row_by_row(matrix, offset)
     if direct is not None:
         return direct
+    moved = np.flatnonzero((matrix != np.eye(dim)).any(axis=1))
+    if len(moved) < dim:
+        # Turn the rows that change by themselves, and then shear them by the others.
+        own, sheared = np.ix_(moved, moved), matrix.copy()
+        sheared[own] = np.eye(len(moved))
+        return affine(matrix[own]).embedded(moved, dim).then(affine(sheared, offset))
     turns, triangle = _rotations_and_triangle(matrix)
     return concatenate([affine(triangle), *turns, translation(offset)])
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from switchflow.arrays import Floats, Integers, finite
 from switchflow.files import PathLike
 from switchflow.flow.model_file import write_model
+from switchflow.kernels.energy import energies
 from switchflow.kernels.pieces import Program, compile_program, flow
 from switchflow.kernels.runs import Fused, find_runs, fuse
 from switchflow.kernels.stages import flow_fused
@@ -173,6 +174,47 @@ class Control:
         count = int(np.searchsorted(self.times, t))
         duration = np.minimum(self.duration[:count], t - self.times[:count])
         return Control(self.w[:count], self.a[:count], self.b[:count], duration)
+
+    def embedded(self, axes: ArrayLike, dim: int) -> "Control":
+        """The control on R^dim that does the same to the coordinates `axes`, and keeps the rest."""
+        axes = np.asarray(axes)
+        if dim == self.dim and (axes == np.arange(dim)).all():
+            return self
+        w, a = np.zeros((2, len(self), dim))
+        w[:, axes], a[:, axes] = self.w, self.a
+        return Control(w, a, self.b, self.duration)
+
+    def rescaled(self, horizon: float) -> "Control":
+        """The same flow on the times 0 to `horizon`: durations and w change by inverse factors."""
+        if not 0 < horizon < np.inf:
+            raise ValueError(f"horizon must be a positive number, not {horizon}")
+        if self.total_time == 0:
+            return Control([[0.0] * self.dim], [[0.0] * self.dim], [0.0], horizon)
+        factor = horizon / self.total_time
+        return Control(self.w / factor, self.a, self.b, self.duration * factor)
+
+    def weight_norm(self, q: float = np.inf) -> float:
+        """The norm of theta = (w, a, b) in L^q(0, T), with the Euclidean length at each time."""
+        if not q >= 1:
+            raise ValueError(f"q must be at least 1, not {q}")
+        sizes = np.linalg.norm(np.column_stack([self.w, self.a, self.b]), axis=1)
+        sizes *= self.duration > 0
+        largest = float(sizes.max(initial=0))
+        if q == np.inf or largest == 0:
+            return largest
+        return largest * float(self.duration @ (sizes / largest) ** q) ** (1 / q)
+
+    def kinetic_energy(self, x: ArrayLike) -> float:
+        """The mean over the starting points `x` of the integral of |x'(t)|^2 from 0 to T.
+
+        For draws from rho this is the action of Benamou and Brenier, which is at least
+        W_2(rho, flow#rho)^2 / T. A piece adds |w|^2 z_+^2 (exp(2 s t) - 1) / (2 s).
+        """
+        twice = 2 * self._log_stretch
+        with np.errstate(over="ignore"):
+            costs = (self.w**2).sum(axis=1) * self.duration * _ratio(np.expm1(twice), twice)
+        points = self._points(x).reshape(-1, self.dim)
+        return float(energies(self.program, np.minimum(costs, 1e300), points).mean())
 
     @cached_property
     def reversed(self) -> "Control":

@@ -1,7 +1,6 @@
-"""Where a map is to be matched: a box or a finite union of boxes, and a density on it."""
+"""Where a map is to be matched: a box or a finite union of boxes."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -70,8 +69,7 @@ class Domain:
 
     def points(self, n: int, seed: Seed = 0) -> Floats:
         """`n` scrambled Sobol points, uniform on the domain. Powers of two are the most even."""
-        engine = qmc.Sobol(self.dim, bits=52, rng=np.random.default_rng(seed))
-        unit = engine.random_base2(max(n - 1, 0).bit_length())[:n]
+        unit = sobol(n, self.dim, seed)
         # The first coordinate picks the box, and what is left of it is uniform again.
         edges = np.concatenate([[0.0], np.cumsum(self._shares)]) / self.fill
         box = np.searchsorted(edges[1:-1], unit[:, 0], side="right")
@@ -90,85 +88,10 @@ class Domain:
         )
 
 
-class Density:
-    """A probability density on a domain, zero outside it.
-
-    Args:
-        function: Takes (n, d) points of the domain to n values, which need not be normalised. It is
-            never called outside the domain. None is the uniform density.
-        name: What errors call it.
-    """
-
-    def __init__(self, function: Function | None, domain: Domain, name: str = "density") -> None:
-        if function is not None and not callable(function):
-            raise TypeError(f"{name} must be a function of (n, d) points, not {function!r}")
-        self.function, self.domain, self.name = function, domain, name
-
-    @property
-    def is_uniform(self) -> bool:
-        return self.function is None
-
-    def __call__(self, x: Floats) -> Floats:
-        """The density at (n, d) points, normalised by quadrature."""
-        return self.unnormalised(x) / (self.mean * self.domain.volume)
-
-    def unnormalised(self, x: Floats) -> Floats:
-        """The function's own values, checked; 1 for the uniform density; 0 outside the domain."""
-        inside = self.domain.contains(x)
-        values = inside.astype(np.float64)
-        if self.function is not None and inside.any():
-            values[inside] = self._checked(self.function, x[inside])
-        return values
-
-    def sample(self, n: int, seed: Seed = 0) -> tuple[Floats, Floats]:
-        """`n` points, and weights of mean about 1 under which they follow the density.
-
-        The points are uniform, unless the density is so peaked that few of those would count.
-        """
-        rng = np.random.default_rng(seed)
-        waste = float(np.mean((self._survey / self.mean) ** 2))
-        if waste < 4:
-            x = self.domain.points(n, rng)
-            return x, self.unnormalised(x) / self.mean
-        pool = self.domain.points(n * int(min(waste, 64)), rng)
-        totals = np.cumsum(self.unnormalised(pool) / self.mean)
-        chosen = np.searchsorted(totals, (np.arange(n) + rng.random()) / n * totals[-1])
-        return pool[chosen], np.full(n, totals[-1] / len(pool))
-
-    @cached_property
-    def mean(self) -> float:
-        """The mean of the unnormalised values over the domain."""
-        return float(self._survey.mean())
-
-    @cached_property
-    def _survey(self) -> Floats:
-        if self.is_uniform:
-            return np.ones(1)
-        points = self.domain.points(2**16)
-        values = self.unnormalised(points)
-        if not values.any():
-            raise ValueError(
-                f"{self.name} is zero at all {len(points):,} points tried, such as "
-                f"x = {show(points[0])}: choose a domain that fits its mass"
-            )
-        return values
-
-    def _checked(self, function: Function, x: Floats) -> Floats:
-        with np.errstate(all="ignore"):
-            values = np.asarray(function(x.copy()), dtype=np.float64)
-        if values.shape not in ((len(x),), (len(x), 1)) and not values.size == len(x) == 1:
-            raise ValueError(
-                f"{self.name} must return shape ({len(x)},) for points of shape {x.shape}, "
-                f"not {values.shape}"
-            )
-        values = values.reshape(-1)
-        bad = ~(np.isfinite(values) & (values >= 0))
-        if bad.any():
-            raise ValueError(
-                f"{self.name} must be finite and not negative, but is {values[bad][0]:.6g} at "
-                f"x = {show(x[bad][0])}"
-            )
-        return values
+def sobol(n: int, dim: int, seed: Seed) -> Floats:
+    """`n` scrambled Sobol points of the unit cube."""
+    engine = qmc.Sobol(dim, bits=52, rng=np.random.default_rng(seed))
+    return engine.random_base2(max(n - 1, 0).bit_length())[:n]
 
 
 def show(point: Floats) -> str:

@@ -1,26 +1,28 @@
 """How far a flow is from a map: in L^p, and between the pushforwards in total variation."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from switchflow.arrays import Floats, whole_number
 from switchflow.flow.control import Control
-from switchflow.maps.domain import Density, Domain, Function, Seed
-from switchflow.maps.strips import Strips, is_steep
+from switchflow.kernels.pieces import flow
+from switchflow.maps.density import Density, as_density
+from switchflow.maps.distance import BATCHES, Cloud, Move, largest_distance
+from switchflow.maps.domain import Domain, Function, Seed
 from switchflow.maps.target import TargetMap
 
 POINTS = 2**15
-# Independent scramblings of the Sobol points, whose spread gives the sampling error.
-_BATCHES = 16
-# The share of points whose distance counts as unusually large.
-_OUTLIERS = 0.002
+
+MoveBack = Callable[[Floats], tuple[Floats, Floats]]
 
 
 @dataclass(frozen=True)
-class Errors:
-    """The distances between a map phi and a flow, for x drawn from a density rho on a domain.
+class Distances:
+    """The two errors that a tolerance bounds, for x drawn from a density rho on a domain.
 
     Attributes:
         lp: (E |phi(x) - flow(x)|^p)^(1/p), with the Euclidean norm, in the units of phi.
@@ -46,6 +48,21 @@ class Errors:
         return max(self.lp + 2 * self.lp_stderr, self.tv + 2 * self.tv_stderr)
 
 
+@dataclass(frozen=True)
+class Errors(Distances):
+    """The distances between a map and a flow, with those that leave the density out.
+
+    Attributes:
+        lp_domain: (int |phi - flow|^p dx)^(1/p) over the domain, the norm of equation (1.4).
+        lp_domain_stderr: Its sampling error.
+        sup: The largest |phi - flow| that a search of the domain found: the sup norm, from below.
+    """
+
+    lp_domain: float
+    lp_domain_stderr: float
+    sup: float
+
+
 class Yardstick:
     """A map's values on one set of points, kept to measure many controls against."""
 
@@ -53,104 +70,121 @@ class Yardstick:
         self, target: TargetMap, density: Density, p: float, seed: Seed, points: int = POINTS
     ) -> None:
         self.target, self.density, self.p = target, density, checked_exponent(p)
-        rng = np.random.default_rng(seed)
-        size = whole_number(points, "points", least=_BATCHES) // _BATCHES
-        batches = [density.sample(size, rng) for _ in range(_BATCHES)]
-        self._x, self._weights = (np.concatenate(part) for part in zip(*batches, strict=True))
-        self._y, self._log_det = target(self._x), target.log_det(self._x)
-        self._own = density.unnormalised(self._x)
-        self._strip_seed = int(rng.integers(2**63))
+        self._rng = np.random.default_rng(seed)
+        points = whole_number(points, "points", least=BATCHES)
+        self._cloud = Cloud(target, density, points, self._rng)
+        # The log-density of the map's pushforward at each image, up to the density's constant.
+        self._pushed = density.log(self._cloud.x) - target.log_det(self._cloud.x)
 
-    def measure(self, control: Control) -> Errors:
+    def measure(self, control: Control) -> Distances:
+        """The two errors, as quickly as they can be had."""
+        return self._distances(control, control, control.inverse_and_log_det)[0]
+
+    def report(self, control: Control) -> Errors:
+        """All the errors. They hold for the look-up of long runs, and for the pieces one by one."""
         if not isinstance(control, Control):
             raise TypeError(f"control must be a Control, not {type(control).__name__}")
         if control.dim != self.target.dim:
             raise ValueError(
                 f"the control has dimension {control.dim}, and the domain {self.target.dim}"
             )
-        (lp, lp_stderr), (tv, tv_stderr) = self._lp(control), self._tv(control)
-        return Errors(lp, tv, lp_stderr, tv_stderr, self.p)
+        errors = self._errors(control, control, control.inverse_and_log_det)
+        back = _one_by_one(control.reversed)
+        if not self._rounding_matters(control, back, errors.tv):
+            return errors
+        forward = _one_by_one(control)
+        raw = self._errors(control, lambda x: forward(x)[0], back)
+        ways, worst = (asdict(errors), asdict(raw)), {"p": self.p, "sup": max(errors.sup, raw.sup)}
+        for name in "lp", "tv", "lp_domain":
+            pairs = [(way[name], way[f"{name}_stderr"]) for way in ways]
+            worst[name], worst[f"{name}_stderr"] = max(pairs)
+        return Errors(**worst)
 
-    def _lp(self, control: Control) -> tuple[float, float]:
-        distances = np.linalg.norm(control(self._x) - self._y, axis=1) * (self._weights > 0)
-        usual = float(np.quantile(distances, 1 - _OUTLIERS))
-        far, weights = np.zeros((2, _BATCHES, 1))
-        if is_steep(control) and np.isfinite(usual):
-            # What exceeds the usual distance in a thin strip is counted by the strips' own points.
-            strips = Strips(control, self.target.domain, np.random.default_rng(self._strip_seed))
-            outliers = np.flatnonzero(distances > usual)
-            distances[outliers[strips.cover(self._x[outliers])]] = usual
-            far, weights = self._in_strips(control, strips)
-        scale = float(np.max([distances.max(), far.max()]))
-        if scale == 0:
-            return 0.0, 0.0
-        if not np.isfinite(scale):
-            return np.inf, np.inf
-        excess = weights * np.maximum((far / scale) ** self.p - (usual / scale) ** self.p, 0)
-        mean, stderr = self._mean((distances / scale) ** self.p, excess.sum(axis=1))
-        lp = scale * mean ** (1 / self.p)
-        return lp, lp * stderr / (self.p * mean)
+    def _rounding_matters(self, control: Control, back: MoveBack, tv: float) -> bool:
+        """Whether the pieces, run one by one, could have errors that differ from the look-up's.
 
-    def _in_strips(self, control: Control, strips: Strips) -> tuple[Floats, Floats]:
-        """The distances at points of the thin strips, and their weights, with a row per batch."""
-        x, weights = strips.sample(_BATCHES, len(self._x) // 8)
-        weights *= self.density.unnormalised(x.reshape(-1, control.dim)).reshape(weights.shape)
-        distances, inside = np.zeros(weights.shape), x[weights > 0]
-        distances[weights > 0] = np.linalg.norm(control(inside) - self.target(inside), axis=1)
-        return distances, weights / self.density.mean
+        Cells are about tv / 3 wide, and a drift of a share of one adds four times that share to TV.
+        """
+        y = self._cloud.y[:: max(len(self._cloud.y) // 128, 1)]
+        drift = abs(back(y)[0] - control.inverse(y)) / self.target.domain.widths
+        return bool(np.quantile(drift.max(axis=1), 0.75) > max(0.003 * tv**2, 1e-12))
 
-    def _tv(self, control: Control) -> tuple[float, float]:
+    def _errors(self, control: Control, move: Move, back: MoveBack) -> Errors:
+        distances, worst = self._distances(control, move, back)
+        lp, stderr, domain = distances.lp, distances.lp_stderr, self.target.domain
+        if not self.density.is_uniform:
+            even = Cloud(self.target, Density(None, domain), len(self._cloud.x), self._rng)
+            lp, stderr, others = even.lp(control, move, self.p)
+            worst = np.vstack([worst, others])
+        size = float(domain.fill ** (1 / self.p) * (domain.widths ** (1 / self.p)).prod())
+        sup = largest_distance(self.target, move, worst)
+        return Errors(
+            **asdict(distances), lp_domain=size * lp, lp_domain_stderr=size * stderr, sup=sup
+        )
+
+    def _distances(self, control: Control, move: Move, back: MoveBack) -> tuple[Distances, Floats]:
+        lp, lp_stderr, worst = self._cloud.lp(control, move, self.p)
+        tv, tv_stderr = self._tv(back)
+        return Distances(lp, tv, lp_stderr, tv_stderr, self.p), worst
+
+    def _tv(self, back: MoveBack) -> tuple[float, float]:
         """Twice the target's mass that the flow leaves unfilled, wherever it put that mass.
 
         The integrand is bounded, so a strip adds no more than twice its own mass.
         """
-        origins, log_det = control.inverse_and_log_det(self._y)
+        origins, log_det = back(self._cloud.y)
         with np.errstate(all="ignore"):
-            log_ratio = np.log(self.density.unnormalised(origins)) - np.log(self._own)
-            filled = np.nan_to_num(np.exp(log_ratio + log_det + self._log_det))
-        return self._mean(2 * (1 - np.minimum(filled, 1)))
+            filled = np.nan_to_num(np.exp(self.density.log(origins) + log_det - self._pushed))
+        return self._cloud.mean(2 * (1 - np.minimum(filled, 1)))
 
-    def _mean(self, values: Floats, extra: Floats | float = 0.0) -> tuple[float, float]:
-        """A weighted mean, with an `extra` term per batch, and its standard error."""
-        sums, weights = (
-            terms.reshape(_BATCHES, -1).sum(axis=1)
-            for terms in (self._weights * values, self._weights)
-        )
-        sums += extra * weights.mean()
-        mean = sums.sum() / weights.sum()
-        spread = np.std(sums - mean * weights, ddof=1) / weights.mean()
-        return float(mean), float(spread / np.sqrt(_BATCHES))
+
+def _one_by_one(control: Control) -> MoveBack:
+    """The flow and its log det with no look-up, in stretches of pieces that stay in the cache."""
+    programs = [control[k : k + 2**13].program for k in range(0, len(control), 2**13)]
+
+    def move(x: Floats) -> tuple[Floats, Floats]:
+        total = np.zeros(len(x))
+        for program in programs:
+            x, log_det = flow(program, x, True)
+            total += log_det
+        return x, total
+
+    return move
 
 
 def measure(
     phi: Function,
     control: Control,
     domain: ArrayLike | Domain,
-    density: Function | None = None,
+    density: Any = None,
     p: float = 2,
     *,
+    log_density: Function | None = None,
+    jacobian: Function | None = None,
+    inverse: Function | None = None,
     seed: int = 0,
     points: int = POINTS,
 ) -> Errors:
-    """The L^p and total-variation errors of a control's flow against the map `phi`.
-
-    For x drawn from `density` on `domain`, they are (E |phi(x) - flow(x)|^p)^(1/p), and the
-    integral over R^d of the difference between the densities of phi(x) and flow(x), from 0 to 2.
-    Thin strips that the flow throws far are sampled on their own.
+    """The L^p, sup and total-variation errors of a control's flow against the map `phi`.
 
     Args:
-        phi: One-to-one and piecewise smooth, from (n, d) points to (n, d) points. It is called only
-            in `domain`.
+        phi: A one-to-one, piecewise smooth map, from (n, d) points to (n, d) points. It is called
+            only in `domain`.
+        control: The weights whose flow is measured.
         domain: A (low, high) per axis, or a list of such boxes.
-        density: From (n, d) points to n values, which need not be normalised. None is uniform.
+        density, log_density: The law of x, as for `construct`. Neither is uniform.
         p: The exponent, at least 1.
+        jacobian, inverse: Those of `phi`, as for `construct`.
         seed: Fixes the points.
         points: How many. More give smaller sampling errors.
     """
     domain = Domain(domain)
-    target = TargetMap(phi, domain)
+    base, target = (
+        as_density(density, log_density, domain),
+        TargetMap(phi, domain, jacobian, inverse),
+    )
     target.require_injective()
-    return Yardstick(target, Density(density, domain), p, seed, points).measure(control)
+    return Yardstick(target, base, p, seed, points).report(control)
 
 
 def checked_exponent(p: float) -> float:

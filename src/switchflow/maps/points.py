@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from switchflow.arrays import Floats, finite
-from switchflow.maps.domain import Density, Domain, show
+from switchflow.maps.density import Density
+from switchflow.maps.domain import Domain, show
 
 
 class InsideDensity(Density):

@@ -14,7 +14,8 @@ from numpy.polynomial import legendre
 from scipy.optimize.elementwise import find_root
 
 from switchflow.arrays import Floats, Integers
-from switchflow.maps.domain import Density, show
+from switchflow.maps.density import Density
+from switchflow.maps.domain import show
 
 ORDER = 8
 FIRST_PANELS = {1: 256, 2: 16, 3: 8, 4: 4}

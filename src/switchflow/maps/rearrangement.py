@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from switchflow.arrays import Floats
-from switchflow.maps.domain import Density, Domain, Function
+from switchflow.maps.density import Density
+from switchflow.maps.domain import Domain, Function
 from switchflow.maps.points import InsideDensity, one_box, rows_inside
 from switchflow.maps.quadrature import FIRST_PANELS, Conditionals, chunks
 

@@ -3,9 +3,10 @@
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse.csgraph import shortest_path
 from scipy.spatial import KDTree
 
-from switchflow.arrays import Floats, Mask
+from switchflow.arrays import Floats, Integers, Mask
 from switchflow.maps.domain import Domain, Function, show
 
 _PROBES = 1024
@@ -20,14 +21,27 @@ class TargetMap:
     Making one checks shapes and values. `require_injective` and `require_diffeomorphism` look for
     folds and flat places. If `phi` has a method `log_det(x)`, it replaces finite differences.
 
+    Args:
+        jacobian: Takes (n, d) points to d phi_i / d x_j, as (n, d, d), in place of differences.
+        inverse: Takes (n, d) images back, in place of Newton's method. Beyond the image it may
+            return anything that is not in the domain, such as NaN.
+
     Attributes:
         probes, images: The points of the domain that the checks use, and where they go.
         widths: The sides of the bounding box of `images`.
     """
 
-    def __init__(self, phi: Function, domain: Domain) -> None:
-        if not callable(phi):
-            raise TypeError(f"phi must be a function of (n, d) points, not {phi!r}")
+    def __init__(
+        self,
+        phi: Function,
+        domain: Domain,
+        jacobian: Function | None = None,
+        inverse: Function | None = None,
+    ) -> None:
+        for name, given in ("phi", phi), ("jacobian", jacobian), ("inverse", inverse):
+            if not callable(given) and (given is not None or name == "phi"):
+                raise TypeError(f"{name} must be a function of (n, d) points, not {given!r}")
+        self.given_jacobian, self.given_inverse = jacobian, inverse
         self.phi, self.domain, self.dim = phi, domain, domain.dim
         self._epsilon = float(np.finfo(np.float64).eps)
         self.probes = np.vstack([domain.points(_PROBES), domain.landmarks()])
@@ -38,6 +52,10 @@ class TargetMap:
                 f"phi is flat: component {component} is {self.images[0, component]:.6g} at "
                 f"x = {show(self.probes[0])} and at every other point tried"
             )
+        if jacobian is not None:
+            self._check_jacobian()
+        if inverse is not None:
+            self._check_inverse()
 
     def __call__(self, x: Floats) -> Floats:
         if len(x) == 0:
@@ -65,18 +83,44 @@ class TargetMap:
         """The rounding error of phi, as a share of the widths of the domain or its image."""
         inputs = abs(self.probes).max(axis=0) / self.domain.widths
         outputs = abs(self.images).max(axis=0) / self.widths
-        return self._epsilon * max(1.0, inputs.max(), outputs.max())
+        least = self._epsilon * max(1.0, inputs.max(), outputs.max())
+        # A network may work in float32 and still return float64, and its errors add up.
+        return measured if (measured := self._roughness()) > 4 * least else least
+
+    def _roughness(self) -> float:
+        """About three standard deviations of rounding, from sixth differences over tiny steps."""
+        rng, steps = np.random.default_rng(0), np.arange(7)[:, None, None]
+        x = self.probes[:256] + steps * rng.normal(0, 1e-6, (256, self.dim)) * self.domain.widths
+        x = x[:, self.domain.contains(x[-1])]
+        y = self(self.domain.nearest(x.reshape(-1, self.dim))).reshape(x.shape)
+        # The sixth difference of independent errors has 924 times their variance.
+        errors = abs(np.diff(y, 6, axis=0)[0]) / np.sqrt(924) / self.widths
+        return 2 * float(np.quantile(errors, 0.9, axis=0).max()) if len(errors) else 0.0
 
     def jacobian(self, x: Floats) -> Floats:
-        """d phi_i / d x_j as (n, d, d), by central differences, one-sided at the boundary."""
+        """d phi_i / d x_j as (n, d, d)."""
+        if self.given_jacobian is None or len(x) == 0:
+            return self._differences(x)
+        slopes = _shaped(self.given_jacobian, "jacobian", x, (len(x), self.dim, self.dim))
+        for row in np.argwhere(~np.isfinite(slopes))[:1, 0]:
+            raise ValueError(f"jacobian is not finite at x = {show(x[row])}")
+        return slopes
+
+    def _differences(self, x: Floats) -> Floats:
+        """The Jacobian by central differences, one-sided at the boundary."""
         sides = (self.domain.boxes[..., 1] - self.domain.boxes[..., 0]).min(axis=0)
-        steps = np.minimum(self.noise ** (1 / 3) * self.domain.widths, sides / 2)
+        steps = np.minimum(self._step * self.domain.widths, sides / 2)
         columns = np.empty((self.dim, len(x), self.dim))
         for axis, step in enumerate(steps):
             below, above = self._stepped(x, axis, -step), self._stepped(x, axis, step)
             width = (above[:, axis] - below[:, axis])[:, None]
             np.divide(self(above) - self(below), width, out=columns[axis])
         return columns.transpose(1, 2, 0)
+
+    @property
+    def _step(self) -> float:
+        """The cube root suits a map as smooth as its domain is wide, which a network is not."""
+        return min(self.noise ** (1 / 3), max(1e-4, self.noise**0.5))
 
     def _stepped(self, x: Floats, axis: int, step: float) -> Floats:
         """The points moved along an axis, except those that would leave the domain."""
@@ -108,12 +152,18 @@ class TargetMap:
 
         The default `start` is the probe whose image is nearest. `tolerance` is a share of `widths`.
         """
+        if self.given_inverse is not None and len(y):
+            x = _shaped(self.given_inverse, "inverse", y, y.shape)
+            x = np.where(np.isfinite(x), x, self.probes[0] if start is None else start)
+            x = self.domain.nearest(x)
+            gaps = np.linalg.norm((self(x) - y) / self.widths, axis=1)
+            return x, gaps <= max(tolerance, self._slope_noise**2)
         if start is None:
             start = self.probes[self._image_tree.query(y / self.widths)[1]]
         tolerance = max(tolerance, 100 * self.noise)
         batches = zip(self._batches(y), self._batches(start), strict=True)
-        x, solved = zip(*(self._newton(*batch, tolerance) for batch in batches), strict=True)
-        return np.concatenate(x), np.concatenate(solved)
+        found, solved = zip(*(self._newton(*batch, tolerance) for batch in batches), strict=True)
+        return np.concatenate(found), np.concatenate(solved)
 
     def _batches(self, x: Floats) -> list[Floats]:
         """The points in parts whose Jacobians take little memory."""
@@ -162,16 +212,39 @@ class TargetMap:
         return abs(self.images - self.probes).max(axis=0) <= 16 * self.noise * self.widths
 
     @cached_property
-    def is_triangular(self) -> bool:
-        """Whether output k depends on inputs 0..k alone, and increases with input k."""
+    def blocks(self) -> list[Integers]:
+        """The sets of moving axes that depend on each other, each before those that it depends on.
+
+        Moved in this order, every block sees its parents where they started.
+        """
+        return self.blocks_of(self.dependence)
+
+    def blocks_of(self, dependence: Mask) -> list[Integers]:
+        """The blocks, were outputs to depend on inputs in this way."""
+        ancestors = np.isfinite(shortest_path(dependence.astype(float)))
+        members = np.unique(ancestors & ancestors.T, axis=0)
+        ordered = sorted(members, key=lambda own: -ancestors[own.argmax()].sum())
+        return [np.flatnonzero(own) for own in ordered if not self.fixed[own].all()]
+
+    def parents(self, own: Integers) -> Integers:
+        """The other axes on which the outputs `own` depend."""
+        return np.setdiff1d(np.flatnonzero(self.dependence[own].any(axis=0)), own)
+
+    @cached_property
+    def rises(self) -> Mask:
+        """(d,): the outputs that increase with their own input."""
         diagonal = np.einsum("nkk->nk", self._scaled(self._probe_jacobian))
-        rises = (diagonal.min(axis=0) > -self._slope_noise) & (diagonal.max(axis=0) > 0)
-        return bool(rises.all() and not np.triu(self.dependence, 1).any())
+        return (diagonal.min(axis=0) > -self._slope_noise) & (diagonal.max(axis=0) > 0)
+
+    @property
+    def is_triangular(self) -> bool:
+        """Whether, in some order of the axes, output k rises with input k and ignores the later."""
+        return all(len(own) == 1 and self.rises[own[0]] for own in self.blocks)
 
     def require_injective(self) -> None:
         """Raise a `ValueError` that names a point where phi folds or covers its image twice."""
         self._refuse_folds(self.probes, self._probe_jacobian)
-        if not (self.is_triangular and self.domain.is_box):
+        if self.given_inverse is None and not (self.is_triangular and self.domain.is_box):
             self._refuse_overlaps()
 
     def require_diffeomorphism(self) -> None:
@@ -179,6 +252,32 @@ class TargetMap:
         self._refuse_folds(self.probes, self._probe_jacobian)
         self._refuse_flats()
         self.require_injective()
+
+    def _check_jacobian(self) -> None:
+        x = self.probes[:64]
+        given, found = self.jacobian(x), self._differences(x)
+        gaps = np.linalg.norm(self._scaled(given - found), axis=(1, 2))
+        gaps /= np.linalg.norm(self._scaled(found), axis=(1, 2)) + self._slope_noise
+        # The median, because differences are themselves wrong at a kink.
+        if np.median(gaps) > max(1e-3, self._slope_noise):
+            row = gaps.argsort()[len(x) // 2]
+            i, j = divmod(int(abs(self._scaled(given - found)[row]).argmax()), self.dim)
+            raise ValueError(
+                f"jacobian does not match phi: at x = {show(x[row])}, entry [{i}, {j}] is "
+                f"{given[row, i, j]:.6g}, but d phi_{i} / d x_{j} is {found[row, i, j]:.6g}"
+            )
+
+    def _check_inverse(self) -> None:
+        assert self.given_inverse is not None
+        x, y = self.probes[:_PROBES], self.images[:_PROBES]
+        back = _shaped(self.given_inverse, "inverse", y, y.shape)
+        gaps = np.nan_to_num(abs(back - x) / self.domain.widths, nan=np.inf).max(axis=1)
+        if gaps.max() > max(1e-3, self._slope_noise):
+            row = gaps.argmax()
+            raise ValueError(
+                f"inverse does not undo phi: x = {show(x[row])} goes to {show(y[row])}, which "
+                f"comes back as {show(back[row])}"
+            )
 
     @cached_property
     def _probe_jacobian(self) -> Floats:
@@ -255,3 +354,13 @@ class TargetMap:
                 f"phi folds over itself: x = {show(x[row])} and x = {show(other[row])} both go to "
                 f"{show(y[row])}"
             )
+
+
+def _shaped(function: Function, name: str, x: Floats, shape: tuple[int, ...]) -> Floats:
+    with np.errstate(all="ignore"):
+        values = np.asarray(function(x.copy()), dtype=np.float64)
+    if values.shape != shape and not (x.shape[1] == 1 and values.size == len(x)):
+        raise ValueError(
+            f"{name} must return shape {shape} for points of shape {x.shape}, not {values.shape}"
+        )
+    return values.reshape(shape)

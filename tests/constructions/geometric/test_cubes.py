@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import switchflow as sf
 from examples.maps import swirl
 from switchflow.constructions.geometric import incompressible_flow, move_cubes, swap_cubes
+from tests.independent import independent_errors
 from tests.reference import reference_flow
 
 
@@ -57,6 +58,8 @@ def test_cubes_may_leave_their_grid():
         (lambda: move_cubes([[0, 0], [0, 1]], [[1, 1], [1, 1]]), r"\[1, 1\] is named twice"),
         (lambda: move_cubes([[0, 0.5]], [[1, 1]]), "whole numbers"),
         (lambda: incompressible_flow(lambda x: x / 2, [(0, 1)] * 2, 4), "preserve volume"),
+        (lambda: incompressible_flow(lambda x: 2 * x, [(0, 1)] * 2, 4), "multiplies it by 4"),
+        (lambda: incompressible_flow(lambda x: x + x**2 / 9, [(0, 1)] * 2, 4), "preserve volume"),
     ],
 )
 def test_bad_cubes_are_refused(call, message):
@@ -79,8 +82,21 @@ def test_incompressible_flow_is_lemma_2_6(m):
 
 
 def test_the_gaps_of_an_incompressible_flow_are_measured():
-    wide, thin = (incompressible_flow(swirl, [(0, 1)] * 2, 16, gap) for gap in (2**-10, 2**-26))
+    wide, thin = (incompressible_flow(swirl, [(0, 1)] * 2, 16, gap) for gap in (2**-10, None))
     x = np.random.default_rng(0).random((2**20, 2))
     direct = np.sqrt(((wide(x) - swirl(x)) ** 2).sum(axis=1).mean())
     assert sf.measure(swirl, wide, [(0, 1)] * 2).lp == pytest.approx(direct, rel=0.1)
     assert sf.measure(swirl, thin, [(0, 1)] * 2).lp < direct / 3
+
+
+def test_errors_hold_for_the_pieces_one_by_one_where_the_look_up_rounds_less():
+    control = incompressible_flow(swirl, [(0, 1)] * 2, 16, gap=2**-32)
+    x = np.random.default_rng(0).random((2**14, 2))
+    looked_up = np.sqrt(((control(x) - swirl(x)) ** 2).sum(axis=1).mean())
+    error, raw = (
+        sf.measure(swirl, control, [(0, 1)] * 2),
+        independent_errors(swirl, control, [(0, 1)] * 2),
+    )
+    assert raw[0] > 3 * looked_up
+    assert 0.5 < error.lp / raw[0] < 2
+    assert 0.5 < error.tv / raw[1] < 2

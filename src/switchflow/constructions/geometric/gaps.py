@@ -18,6 +18,21 @@ _COMPRESSION = 2.0**-12
 _NUDGE = 2.0**-20
 # The share of a row that is left empty between it and the next.
 _JOINT = 2.0**-16
+# At a face of a union the two sides of a gate differ much, so its share of a cell is at most this.
+_FACE_GATE = 2.0**-24
+
+
+def gates_between(edges: Floats, faces: Floats, layers: Integers, share: float) -> Floats:
+    """For an axis that must not move: thin intervals, (cells - 1, 2), for shears to switch in.
+
+    They lie just off the inner edges, and on the outer side of a face of the domain, which is the
+    side where `layers` counts fewer cells.
+    """
+    inner, widths = edges[1:-1], np.diff(edges)
+    shares = np.where(np.isin(inner, faces), min(share, _FACE_GATE), share)
+    widths = np.maximum(np.minimum(widths[:-1], widths[1:]) * shares, 4 * np.spacing(abs(inner)))
+    starts = inner + widths * np.where(layers[:-1] < layers[1:], -2, 1)
+    return np.column_stack([starts, starts + widths])
 
 
 def open_gaps(grid: Grid, cubes: Integers, steps: int) -> Control:

@@ -36,7 +36,7 @@ class Bricks(NamedTuple):
         rows: (n, d) indices of each brick's row, with 0 on the tower's axis.
         ends: (n, 2) where it starts and stops along the row.
         origins: (n, d) points of the domain that go near its centre.
-        parts: Which connected part of the domain it is for.
+        parts: Which connected part of the domain, and which context, it is for.
     """
 
     rows: Integers
@@ -62,23 +62,34 @@ class _Cells(NamedTuple):
 
 @dataclass(frozen=True)
 class Image:
-    """A map between the coordinates of two grids, one on the domain and one around its image."""
+    """A map between the coordinates of two grids, one on the domain and one around its image.
+
+    The map keeps the axes after the first `moving`, and on those the two grids are the same.
+    """
 
     target: TargetMap
     frame: Frame
     source: Grid
     grid: Grid
+    moving: int
+
+    def context(self, cells: Integers) -> Integers:
+        """Which cell of the kept axes each cube or row lies in, with the first of them fastest."""
+        shape = self.source.shape[self.moving :]
+        return cells[:, self.moving :] @ (shape.cumprod() // shape)
 
     def forward(self, x: Floats) -> Floats:
         return self.grid.coordinates(self.frame.local(self.target(x)))
 
     def bricks(self, cubes: Integers, rng: np.random.Generator) -> tuple[Bricks, Integers]:
-        """As many bricks as cubes, in each connected part; and the part of each cube."""
+        """As many bricks as cubes, in each context of each connected part; and each cube's part."""
         cells = self._cells(cubes, rng)
         centres, domain = self.source.point(centres_of(cubes)), self.target.domain
-        cube_parts, parts = _parts(domain, centres), _parts(domain, cells.origins)
-        if len(np.unique(parts)) < len(np.unique(cube_parts)):
-            cube_parts[:], parts[:] = 0, 0
+        contexts = np.append(self.context(cubes), self.context(cells.indices))
+        labels = contexts * len(domain.boxes) + _parts(domain, np.vstack([centres, cells.origins]))
+        if set(labels[: len(cubes)].tolist()) != set(labels[len(cubes) :].tolist()):
+            labels = contexts
+        cube_parts, parts = np.split(np.unique(labels, return_inverse=True)[1], [len(cubes)])
         cell, ends = _lay(cells, parts, np.bincount(cube_parts))
         rows = cells.indices[cell]
         rows[:, TOWER] = 0
@@ -99,8 +110,9 @@ class Image:
         count[np.searchsorted(keys, seeds)] = hits
         noise = 4 * np.sqrt(count + 1)
         masses = np.clip(masses, (count - noise) / _SENT, (count + noise + 4) / _SENT)
-        masses = masses if masses.any() else count
-        kept = masses > 0
+        contexts = self.context(self._index(keys))
+        masses = np.where(np.bincount(contexts, masses)[contexts] > 0, masses, count)
+        kept = (masses > 0) & np.isin(contexts, self.context(cubes))
         covered[covered == 0] = 1.0
         return _Cells(self._index(keys[kept]), masses[kept], covered[kept], origins[kept])
 

@@ -1,21 +1,21 @@
-"""A triangular map with a positive diagonal, as a control that is triangular too.
+"""Coordinates that rise with themselves, each moved by a control that leaves all others alone.
 
-The coordinates move last to first, so that each sees the earlier ones where they started. Each is
-moved by a telescope over a grid of the coordinates that it depends on, and then sheared by the part
-of its motion that is a sum of functions of single ones.
+Each is moved by a telescope over a grid of the coordinates that it depends on, and then sheared by
+the part of its motion that is a sum of functions of single ones.
 """
 
 import numpy as np
 
 from switchflow.arrays import Floats, Integers, Mask
+from switchflow.constructions.geometric.gaps import gates_between
 from switchflow.constructions.geometric.spacing import Spacing
 from switchflow.constructions.geometric.telescope import most_telescope_pieces, telescope
 from switchflow.constructions.problem import Problem
 from switchflow.flow import Control, blocks, concatenate
 from switchflow.maps.domain import show
 
-# A gate's share of its cell. At a face of a union increments are large, so it is thinner.
-_GATE, _FACE_GATE = 2.0**-14, 2.0**-24
+# A gate's share of its cell.
+_GATE = 2.0**-14
 # Against a coordinate's mean slope. Flatter stretches would cost the next ones their precision.
 _LEAST_SLOPE = 1e-7
 _MOST_SEGMENTS = 2**14
@@ -26,18 +26,16 @@ class NotIncreasing(ValueError):
 
 
 class Telescoper:
-    """Makes the control for each budget of pieces. Coordinates that phi fixes get none.
+    """Makes a control for each of the axes `moved`, within one budget of pieces.
 
     Args:
         absolute: Whether the L^p error, in the units of phi, counts as much as the TV error.
     """
 
-    def __init__(self, problem: Problem, absolute: bool) -> None:
+    def __init__(self, problem: Problem, moved: list[int], absolute: bool) -> None:
         self.dim = problem.dim
-        x = problem.domain.points(4096, problem.seed)
-        mass = problem.density.unnormalised(x) / problem.density.mean
-        moved = np.flatnonzero(~problem.target.fixed)[::-1]
-        self._stages = [_Stage(problem, int(axis), x, mass, absolute) for axis in moved]
+        x, mass = problem.density.sample(4096, problem.seed)
+        self._stages = [_Stage(problem, axis, x, mass, absolute) for axis in moved]
         # A row per stage and a column per axis of its grid, with the knots in column 0.
         self._errors = np.zeros((len(moved), self.dim))
         self._extra = np.zeros((len(moved), self.dim))
@@ -49,39 +47,39 @@ class Telescoper:
     @property
     def least(self) -> int:
         """The smallest budget."""
-        return max(int(self._costs(np.ones_like(self._errors)).sum()) + 3 * self._shears, 1)
+        return int(self._costs(np.ones_like(self._errors)).sum()) + 3 * self._shears
 
     @property
     def rate(self) -> float:
         """The errors fall like budget^(-rate), set by the stage that varies along the most axes."""
         return 1 / int((self._errors > 0).sum(axis=1).max(initial=1))
 
-    def __call__(self, budget: int) -> Control:
+    def __call__(self, budget: int) -> list[Control]:
         """Plan for more than the budget while much is left: straight stretches cost nothing."""
-        planned, control = budget, self._control(budget)
+        planned, controls = budget, self._controls(budget)
         # Planning takes time and memory for every knot of every cell, kept or not.
         largest = int(np.clip(8 * budget, 2**20, 2**23))
         for _ in range(3):
-            if not 0 < len(control) < 0.85 * budget or planned >= largest:
+            used = sum(map(len, controls))
+            if not 0 < used < 0.85 * budget or planned >= largest:
                 break
-            planned = min(int(0.98 * planned * budget / len(control)), largest)
-            if not len(control) < len(finer := self._control(planned)) <= budget:
+            planned = min(int(0.98 * planned * budget / used), largest)
+            if not used < sum(map(len, finer := self._controls(planned))) <= budget:
                 break
-            control = finer
-        return control
+            controls = finer
+        return controls
 
-    def _control(self, budget: int) -> Control:
+    def _controls(self, budget: int) -> list[Control]:
         spare = (budget - self.least) / max(self._shears, 1)
         # A shear's error is of second order, so the root of the budget keeps it below the rest.
         segments = 1 + int(min(np.sqrt(spare), spare / 4))
         shapes = self._shapes(budget - (segments + 2) * self._shears)
         if (left := budget - int(self._costs(shapes).sum())) > budget / 2:
             segments = min(left // max(self._shears, 1) - 2, _MOST_SEGMENTS)
-        controls = [
+        return [
             stage.control(shape[: len(stage.axes)], segments)
             for stage, shape in zip(self._stages, shapes, strict=True)
         ]
-        return concatenate([Control.identity(self.dim), *controls])
 
     def _costs(self, shapes: Floats | Integers) -> Floats:
         """The pieces of each stage, for shapes (..., stages, d)."""
@@ -109,7 +107,7 @@ class _Stage:
         self, problem: Problem, axis: int, x: Floats, mass: Floats, absolute: bool
     ) -> None:
         self.target, self.domain, self.axis = problem.target, problem.domain, axis
-        self.axes = [axis, *np.flatnonzero(self.target.dependence[axis, :axis]).tolist()]
+        self.axes = [axis, *self.target.parents(np.array([axis])).tolist()]
         self.spacings = [Spacing.of(self.domain, j) for j in self.axes]
         self._noise = self.target.noise * self.target.widths[axis]
         self._backgrounds = x[:16]
@@ -120,7 +118,7 @@ class _Stage:
         for j, spacing, need in zip(
             self.axes, self.spacings, self._needs(x, shears, absolute), strict=True
         ):
-            spacing.graded(x[:, j], need * mass)
+            spacing.graded(x[:, j], need * mass, total=problem.density.is_resampled)
             self.errors.append(float(np.mean(need * mass / spacing.closeness(x[:, j]))))
 
     def control(self, shape: Integers, segments: int) -> Control:
@@ -140,7 +138,9 @@ class _Stage:
         values = self._values(x.reshape(-1, x.shape[-1]), shears).reshape(x.shape[:-1])
         known = ~np.isnan(values)
         gates = {
-            axes[n]: _gates(edges[j], self.spacings[1 + j].breaks, np.moveaxis(known, n, 0))
+            axes[n]: gates_between(
+                edges[j], self.spacings[1 + j].breaks, _per_layer(known, n), _GATE
+            )
             for n, j in enumerate(order)
         }
         moves = telescope(knots, self._rising(values, x), gates, self.axis, self.target.dim)
@@ -214,13 +214,5 @@ class _Stage:
         return np.fmax.accumulate(values - floor, axis=-1) + floor + 0 * values
 
 
-def _gates(edges: Floats, faces: Floats, known: Mask) -> Floats:
-    """Thin intervals just off the inner edges, and on the outer side of a face of the domain."""
-    inner, widths = edges[1:-1], np.diff(edges)
-    widths = np.minimum(widths[:-1], widths[1:]) * np.where(
-        np.isin(inner, faces), _FACE_GATE, _GATE
-    )
-    widths = np.maximum(widths, 4 * np.spacing(abs(inner)))
-    layers = known.reshape(len(known), -1).sum(axis=1)
-    starts = inner + widths * np.where(layers[:-1] < layers[1:], -2, 1)
-    return np.column_stack([starts, starts + widths])
+def _per_layer(known: Mask, axis: int) -> Integers:
+    return np.moveaxis(known, axis, 0).reshape(known.shape[axis], -1).sum(axis=1)

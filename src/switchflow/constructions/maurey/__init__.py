@@ -1,11 +1,13 @@
 """The construction of Theorem 1.2: a path, a Barron measure of its field, and sampled neurons."""
 
+from functools import partial
+
 import numpy as np
 
 from switchflow.constructions.maurey import barron, motion, sampling
 from switchflow.constructions.maurey.barron import RESOLUTIONS, Measure, Resolution
-from switchflow.constructions.problem import Built, Problem
-from switchflow.constructions.stages import search_stages, split, whole
+from switchflow.constructions.problem import Family, Problem
+from switchflow.constructions.stages import split, staged_family, whole
 from switchflow.flow.control import Control, concatenate
 from switchflow.maps.path import TimeDependent
 
@@ -16,7 +18,8 @@ _FINER_FROM = (2**14, 2**20)
 class RelaxedControl:
     """Measures on neurons whose mean fields carry the identity to a problem's map.
 
-    They are fitted once, and any number of controls can be drawn from them.
+    They are fitted once, and any number of controls can be drawn from them. A larger control gets
+    a finer fit, unless it is within `largest` neurons: all of those share one.
     """
 
     def __init__(
@@ -24,6 +27,7 @@ class RelaxedControl:
         problem: Problem,
         path: TimeDependent | None = None,
         velocity: TimeDependent | None = None,
+        largest: int = 0,
     ) -> None:
         points = RESOLUTIONS[-1].points
         self.stages = [whole(problem, points)] if path or velocity else split(problem, points)
@@ -33,11 +37,12 @@ class RelaxedControl:
             self._motions = [motion.along_velocity(self.stages[0], velocity)]
         else:
             self._motions = [motion.straight(stage) for stage in self.stages]
-        self._seed = problem.seed
+        self._seed, self._dim, self._largest = problem.seed, problem.dim, largest
         self._fitted: dict[Resolution, list[list[Measure]]] = {}
 
     def measures(self, neurons: int) -> list[list[Measure]]:
         """For each stage, its measures in the order of time, fitted finely enough for `neurons`."""
+        neurons = max(neurons, self._largest)
         fineness = RESOLUTIONS[np.searchsorted(_FINER_FROM, neurons / len(self.stages) ** 2)]
         if fineness not in self._fitted:
             rng = np.random.default_rng(self._seed)
@@ -59,19 +64,7 @@ class RelaxedControl:
         )
         return Control(control.w * len(control), control.a, control.b, 1 / max(len(control), 1))
 
-
-def build(
-    problem: Problem,
-    pieces: int | None,
-    tol: float | None,
-    path: TimeDependent | None = None,
-    velocity: TimeDependent | None = None,
-    low_discrepancy: bool = False,
-) -> Built:
-    """The fewest pieces found to meet `tol`, or without it one draw of `pieces`."""
-    relaxed = RelaxedControl(problem, path, velocity)
-
-    def spend(neurons: int) -> Control:
-        return relaxed.draw(neurons, problem.seed, low_discrepancy)
-
-    return search_stages(problem, "maurey", relaxed.stages, spend, pieces, tol, rate=0.5)
+    def family(self, low_discrepancy: bool = False) -> Family:
+        """One draw for each budget."""
+        draw = partial(self.draw, seed=self._seed, low_discrepancy=low_discrepancy)
+        return staged_family("maurey", self._dim, self.stages, draw, rate=0.5)

@@ -2,17 +2,15 @@
 
 import numpy as np
 
-from switchflow.constructions.problem import Built, Problem
+from switchflow.constructions.problem import Family, Problem
 from switchflow.constructions.ridge.budget import Ladder, spend
-from switchflow.constructions.stages import search_stages, split
+from switchflow.constructions.stages import split, staged_family
 
 _POINTS = 2**14
 
 
-def build(problem: Problem, pieces: int | None, tol: float | None) -> Built:
-    """The fewest pieces that meet `tol`, or without it the best control within `pieces`."""
+def family(problem: Problem) -> Family:
+    """Layers are fitted as budgets call for them, and kept for the next budget."""
     stages, rng = split(problem, _POINTS), np.random.default_rng(problem.seed)
     ladders = [Ladder(stage, rng) for stage in stages]
-    return search_stages(
-        problem, "ridge", stages, lambda knots: spend(ladders, knots), pieces, tol, rate=0.9
-    )
+    return staged_family("ridge", problem.dim, stages, lambda knots: spend(ladders, knots), rate=1)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from switchflow.arrays import Floats
-from switchflow.maps.domain import Density
+from switchflow.maps.density import Density
 from switchflow.maps.quadrature import along_lines, chunks
 
 SHARPEST = 1e4
@@ -74,7 +74,7 @@ class Chain:
         """The distribution of the next axis after each row of contexts and earlier targets."""
         distinct, back = np.unique(earlier, axis=0, return_inverse=True)
         parts = [self._resolved(distinct[rows], self.cells) for rows in chunks(len(distinct), 512)]
-        return Histograms(*map(np.concatenate, zip(*parts, strict=True))).take(back)
+        return Histograms(*map(np.concatenate, zip(*parts, strict=True))).take(back.ravel())
 
     def extend(self, earlier: Floats, levels: Floats) -> Floats:
         """Append the targets that the exact sampler makes of these columns of noise."""
