@@ -48,3 +48,12 @@ def test_an_archive_written_to_an_appending_descriptor_opens(tmp_path):
     with (tmp_path / "a.npz").open("ab") as shell, atomic_write(f"/dev/fd/{shell.fileno()}") as out:
         np.savez_compressed(out, x=np.arange(3))
     assert np.load(tmp_path / "a.npz")["x"].tolist() == [0, 1, 2]
+
+
+def test_a_write_protected_file_stays(tmp_path, monkeypatch):
+    (path := tmp_path / "model.npz").write_text("earlier")
+    # The superuser may write anything, so a mode of 0o444 would not do.
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    with pytest.raises(PermissionError, match=r"model\.npz"), atomic_write(path):
+        pass
+    assert path.read_text() == "earlier"

@@ -31,6 +31,9 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     path = Path(os.path.realpath(path))
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path.name}: there is no folder {path.parent}")
+    if path.exists() and not os.access(path, os.W_OK):
+        # Moving a file into place needs only the folder's permission.
+        raise PermissionError(f"cannot write {path}: permission denied")
     with scratch_file(path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.part")) as draft:
         with draft.open("xb") as stream:
             if path.exists():

@@ -46,7 +46,10 @@ def _bar(description: str, total: int | None) -> Iterator[Callable[[int], None]]
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    hidden = not (console.is_terminal or console.is_jupyter)
-    with Progress(console=console, transient=True, redirect_stdout=False, disable=hidden) as bar:
+    if not (console.is_terminal or console.is_jupyter):
+        # Older releases of Rich print a blank line even for a disabled bar.
+        yield lambda _: None
+        return
+    with Progress(console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(escape(description), total=total)
         yield lambda done: bar.update(task, completed=done)

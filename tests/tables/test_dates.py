@@ -165,3 +165,9 @@ def test_fit_refuses_dates_by_name(tmp_path):
     for table in (frame, tmp_path / "t.csv", tmp_path / "t.parquet"):
         with pytest.raises(ValueError, match=r"column 'day' holds (dates|timestamps)"):
             sf.fit(table, given="day", target="x")
+
+
+def test_a_duration_is_never_read_as_its_count_of_ticks(tmp_path):
+    write_table([COLUMNS], tmp_path / "t.parquet")
+    with pytest.raises(ValueError, match="column 'duration': the column holds duration"):
+        TableFile(tmp_path / "t.parquet").read(["duration"], numbers=["duration"])

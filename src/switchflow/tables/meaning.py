@@ -36,6 +36,8 @@ class Numbers:
     missing: Collection[str]
 
     def read(self, cells: pa.Array, typed: bool) -> Floats:
+        if pa.types.is_temporal(cells.type):
+            raise CellError(0, self.name, f"the column holds {cells.type}, and not numbers")
         codes = np.array([f["."].value for f in map(readings, self.missing) if "." in f])
         if pa.types.is_floating(cells.type):
             codes = codes.astype(f"f{cells.type.byte_width}")
@@ -62,6 +64,8 @@ class Numbers:
     def _value(self, cell: str) -> float:
         if (cell := tidy(cell)) in self.missing or is_empty_number(cell):
             return np.nan
+        if cell == self.name:
+            raise ValueError("the header is repeated here; leave this row out with --skip-rows")
         if not (found := readings(cell)):
             raise ValueError(
                 f"{cell[:60]!r} is not a number; mend it, or pass --missing if it marks a gap, or "

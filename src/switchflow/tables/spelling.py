@@ -94,6 +94,11 @@ def tidy(cell: str) -> str:
     return cell
 
 
+def folded(label: str) -> str:
+    """What is left of a label without its case, its stray spaces and the width of its letters."""
+    return unicodedata.normalize("NFKC", tidy(label)).casefold()
+
+
 def guarded(text: str) -> str:
     """Text for a CSV file, behind an apostrophe if a spreadsheet would take it for a formula."""
     return "'" + text if _FORMULA.match(text) and not readings(text) else text

@@ -14,7 +14,14 @@ from switchflow.tables.dates import TimeFormat
 from switchflow.tables.formats.source import Source
 from switchflow.tables.meaning import Dates, Labels, Numbers, Rule, holds_numbers
 from switchflow.tables.options import ReadOptions
-from switchflow.tables.spelling import decimal_mark, is_empty_number, is_measure, readings, tidy
+from switchflow.tables.spelling import (
+    decimal_mark,
+    folded,
+    is_empty_number,
+    is_measure,
+    readings,
+    tidy,
+)
 
 # Cells that show how a column's numbers are written.
 _SAMPLE_CELLS = 2_000
@@ -130,7 +137,7 @@ def _usual_case(counts: Mapping[str, int]) -> dict[str, str]:
     """For labels that differ only in case, the commonest; unless case has a meaning here."""
     groups = defaultdict(list)
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
-        groups[label.casefold()].append(label)
+        groups[folded(label)].append(label)
     clashes = [group for group in groups.values() if len(group) > 1]
     if any(_case_matters(group, counts) for group in clashes):
         return {}

@@ -53,6 +53,8 @@ class Delimited(Source):
 
     def _find_layout(self, wanted: Collection[str]) -> Layout:
         lines = self._first_lines()
+        if any("\0" in line.strip("\0\r\n") for line in lines[:1]):
+            raise UnicodeError
         # A separator that is absent gives one column, and one such is enough to try.
         present = [s for s in SEPARATORS if s == "|" or any(s in line for line in lines)]
         splits = {s: self._split(lines, s) for s in self.options.separator or present}
@@ -104,7 +106,14 @@ class Delimited(Source):
         spaced, width = layout.separator == " ", len(layout.names.names)
         for rows in self._blocks(layout, 1 if spaced else width):
             rows = rows[rows.numbers >= layout.start]
-            yield self._split_on_spaces(rows, layout) if spaced else rows.without_blanks()
+            rows = self._split_on_spaces(rows, layout) if spaced else rows.without_blanks()
+            marked = rows.numbers[to_numpy(pc.starts_with(rows.cells[0], "# "))]
+            for number in sorted(set(marked).difference(self.options.skip_rows))[:1]:
+                self.note(
+                    f"{self.label}: row {number} starts as a comment does, but is a whole row, so "
+                    f"it was read as data, as is any like it; --skip-rows {number} leaves it out"
+                )
+            yield rows
 
     def _blocks(self, layout: _TextLayout, width: int) -> Iterator[RawRows]:
         ragged: list[arrow_csv.InvalidRow] = []
@@ -144,6 +153,8 @@ class Delimited(Source):
                 self._check_ragged(row.number, row.text, row.actual_columns, layout)
 
     def _check_ragged(self, number: int, text: str, cells: int, layout: _TextLayout) -> None:
+        if "\n" in text.strip() and (text.count('"') % 2 or _is_filler(text)):
+            raise ValueError(f"row {number} opens a quotation mark and does not close it")
         if number in self.options.skip_rows or _is_filler(text.replace(layout.separator, " ")):
             return
         shown = text if len(text) <= 60 else text[:57] + "..."
