@@ -1,5 +1,6 @@
 """The model file: a NumPy `.npz` archive of plain arrays and one JSON header, with no pickle."""
 
+import hashlib
 import io
 import json
 import zipfile
@@ -22,8 +23,10 @@ Arrays = dict[str, np.ndarray]
 
 def write_model(path: PathLike, header: Header, arrays: Mapping[str, np.ndarray]) -> None:
     """Write `header` and `arrays` to exactly `path`, atomically."""
-    whole = {"format": FORMAT, "version": VERSION, **header, "members": _manifest(arrays)}
-    text = json.dumps(whole, allow_nan=False)
+    whole = {"format": FORMAT, "version": VERSION, **header}
+    # Keys become text on the way, and so may sort in another order.
+    whole = json.loads(json.dumps(whole, allow_nan=False))
+    text = json.dumps(whole | {"checksum": _checksum(whole, arrays)})
     members: dict[str, Any] = {"header": np.frombuffer(text.encode(), np.uint8), **arrays}
     # Each member also has a header of 128 bytes. A file that would not open is not written.
     _check_size(path, sum(member.nbytes + 128 for member in members.values()))
@@ -43,7 +46,7 @@ def read_model(path: PathLike) -> tuple[Header, Arrays]:
         with _as_damage(f"{path} is damaged"):
             names = [name for name in archive.namelist() if name != "header.npy"]
             arrays = {name.removesuffix(".npy"): _member(archive, name) for name in names}
-            return header, _in_present_form(version, header.pop("members", None), arrays)
+            return header, _in_present_form(header, arrays)
 
 
 def is_model_file(path: PathLike) -> bool:
@@ -91,17 +94,24 @@ def _member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     return array
 
 
-def _manifest(arrays: Mapping[str, np.ndarray]) -> dict[str, list[int]]:
-    return {name: list(array.shape) for name, array in arrays.items()}
+def _checksum(header: Header, arrays: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(json.dumps([name, array.dtype.str, array.shape]).encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()
 
 
-def _in_present_form(version: Any, manifest: Any, arrays: Arrays) -> Arrays:
+def _in_present_form(header: Header, arrays: Arrays) -> Arrays:
     """The arrays as this version would hold them, if they are those of the version claimed."""
+    version, checksum = header.get("version"), header.pop("checksum", None)
     if type(version) is not int or version < 1:
         raise ValueError(f"there is no format version {version!r}")
     has_splines = any(name.startswith(("knots", "gains")) for name in arrays)
-    if manifest != (_manifest(arrays) if version >= 3 else None) or (version == 1 and has_splines):
-        raise ValueError(f"its members do not match its header, of version {version}")
+    if (version < 3 and checksum) or (version == 1 and has_splines):
+        raise ValueError(f"it claims format version {version}, but holds parts of a later one")
+    if version >= 3 and checksum != _checksum(header, arrays):
+        raise ValueError("its contents do not match their checksum")
     if version > 1:
         return arrays
     # Every unit of version 1 is a ReLU: one knot at 0, with a gain of 1.

@@ -3,8 +3,9 @@
 from switchflow.files import PathLike
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
-from switchflow.flow.model_file import read_model
+from switchflow.flow.model_file import Arrays, Header, read_model
 from switchflow.sampler.boxed import BoxSampler
+from switchflow.sampler.damage import check_columns, check_results
 from switchflow.sampler.encodings.schema import from_json
 from switchflow.sampler.sampler import Sampler
 
@@ -19,11 +20,25 @@ def load(path: PathLike) -> Sampler | Control:
     if header.get("kind") == "checkpoint":
         raise ValueError(f"{path} is the checkpoint of a fit, not a model: resume that fit")
     try:
-        if header["kind"] == "control":
-            return Control(**arrays)
-        targets, givens = from_json(header["targets"]), from_json(header["givens"])
-        flow = ConditionalControl.from_arrays(arrays)
-        kind = BoxSampler if "refused" in header["record"] else Sampler
-        return kind(flow, targets, givens, header["base"], header["record"])
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged: {error!r}") from error
+        model = _built(header, arrays)
+        # Later files have a checksum instead, and so open without loading a kernel.
+        if header["version"] < 3:
+            check_results(model)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = f"it lacks, or has an unknown, {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is damaged: {cause}") from error
+    return model
+
+
+def _built(header: Header, arrays: Arrays) -> Sampler | Control:
+    if any(array.dtype.kind != "f" for array in arrays.values()):
+        raise ValueError("its weights are not all real numbers")
+    if header["kind"] == "control":
+        return Control(duration=arrays.pop("duration"), **arrays)
+    if header["kind"] != "sampler":
+        raise KeyError(header["kind"])
+    targets, givens = from_json(header["targets"]), from_json(header["givens"])
+    check_columns(targets, givens, header["record"])
+    kind = BoxSampler if {"nodes", "refused"} & set(header["record"]) else Sampler
+    flow = ConditionalControl.from_arrays(arrays)
+    return kind(flow, targets, givens, header["base"], header["record"])
