@@ -23,13 +23,13 @@ def independent_errors(phi, control, boxes, density=None, points=20_000):
     return l2, 2 * np.maximum(mass - filled, 0).sum() / mass.sum()
 
 
-def gaussian_errors(phi, control, radius, points, seed=0):
+def gaussian_errors(phi, control, radius, points, seed=0, run=reference_flow):
     """L2, TV and their standard errors, from exact normal draws, for a map that keeps volume."""
     x = np.random.default_rng(seed).normal(size=(points, control.dim))
     x = x[abs(x).max(axis=1) <= radius]
     y = phi(x)
-    squares = ((reference_flow(control, x)[0] - y) ** 2).sum(axis=1)
-    origins, log_det = reference_flow(control, y, inverse=True)
+    squares = ((run(control, x)[0] - y) ** 2).sum(axis=1)
+    origins, log_det = run(control.reversed, y)
     filled = np.exp(log_det + (x**2 - origins**2).sum(axis=1) / 2)
     unfilled = 2 * (1 - np.minimum(filled * (abs(origins).max(axis=1) <= radius), 1))
     l2, root = squares.mean() ** 0.5, len(x) ** 0.5

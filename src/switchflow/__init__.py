@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from switchflow.constructions.choice import construct as construct
+    from switchflow.constructions.compiled import from_map as from_map
     from switchflow.constructions.conditional import from_density as from_density
+    from switchflow.constructions.convergence import convergence as convergence
     from switchflow.flow import blocks as blocks
     from switchflow.flow.control import Control as Control
     from switchflow.maps.error import measure as measure
@@ -22,8 +24,10 @@ _HOMES = {
     "blocks": "flow",
     "check": "sampler.calibration",
     "construct": "constructions.choice",
+    "convergence": "constructions.convergence",
     "fit": "train.fitting",
     "from_density": "constructions.conditional",
+    "from_map": "constructions.compiled",
     "knothe_rosenblatt": "maps.rearrangement",
     "load": "sampler.loading",
     "measure": "maps.error",

@@ -65,3 +65,17 @@ def test_mistakes_end_in_one_line(arguments, message):
     assert message in result.stderr
     assert len(result.stderr.splitlines()) == 1
     assert not Path("c.npz").exists()
+
+
+def test_a_law_a_jacobian_and_an_inverse_come_from_the_file():
+    Path("own.py").write_text(
+        "import numpy as np\nfrom scipy import stats\n"
+        "base, phi, slope, back = [stats.norm()], np.sinh, np.cosh, np.arcsinh\n"
+    )
+    options = "--domain -3:3 --density own.py:base --jacobian own.py:slope --inverse own.py:back"
+    result = run("construct", "own.py:phi", *options.split(), "--pieces", 30, "--json")
+    figures = json.loads(result.stdout)
+    assert figures["lp"] < figures["lp_domain"] / 6**0.5 < figures["sup"]
+    assert figures["tv"] < 0.05
+    wrong = run("construct", "own.py:phi", "--domain", "-3:3", "--inverse", "own.py:slope")
+    assert "inverse does not undo phi" in wrong.output

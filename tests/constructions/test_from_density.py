@@ -189,3 +189,16 @@ def test_a_table_that_would_be_too_large_is_refused_early():
 def test_a_file_refuses_the_same_contexts(tmp_path):
     sf.from_density(on_columns(broken), [UNIT, UNIT]).save(tmp_path / "model.npz")
     assert sf.load(tmp_path / "model.npz").outside([0.5, 0.7]).tolist() == [False, True]
+
+
+def test_three_targets_and_a_context_take_a_bounded_number_of_evaluations():
+    evaluations, box = [], np.array([(-1, 1), *[(-4, 4)] * 3], dtype=float)
+
+    def density(points):
+        evaluations.append(len(points))
+        y, a, b, c = points.T
+        return np.exp(-((a - y / 2) ** 2) / 2 - (b - a / 2 - y / 3) ** 2 - (c - b / 2) ** 2)
+
+    model = sf.from_density(density, box, tol=0.5)
+    assert sum(evaluations) < 100e6
+    assert conditional_tv(model, density, box, [0.37], 40) < model.record["tv"] + 0.02 < 0.5

@@ -45,8 +45,15 @@ def construct(
         float | None, typer.Option(help="Use the fewest pieces that bring both errors below this.")
     ] = None,
     density: Annotated[
-        str | None, _function("The density of the points, up to a factor.  [default: uniform]")
+        str | None,
+        _function(
+            "The points' density up to a factor, or their law, such as a list of SciPy laws.  "
+            "[default: uniform]"
+        ),
     ] = None,
+    log_density: Annotated[str | None, _function("In place of --density: its logarithm.")] = None,
+    jacobian: Annotated[str | None, _function("The map's Jacobian, as (n, d, d).")] = None,
+    inverse: Annotated[str | None, _function("The map's inverse.")] = None,
     p: Annotated[float, typer.Option("--p", help="The exponent of the L^p error.")] = 2,
     seed: Annotated[int, typer.Option(min=0, help="Fixes the control and its measurement.")] = 0,
     path: Annotated[
@@ -75,12 +82,14 @@ def construct(
 
     boxes = parse_domain(domain)
     with user_functions() as functions:
-        target, law = functions.load(phi), functions.optional(density)
+        target, law = functions.load(phi), None if density is None else functions.value(density)
         maps, field = functions.optional(path), functions.optional(velocity)
+        extras = {"log_density": log_density, "jacobian": jacobian, "inverse": inverse}
+        given: dict[str, Any] = {name: functions.optional(text) for name, text in extras.items()}
         check_model_output(output, *functions.modules)
         built = choice.construct(
             target, boxes, method, pieces, tol, law, p, seed,
-            path=maps, velocity=field, low_discrepancy=low_discrepancy,
+            path=maps, velocity=field, low_discrepancy=low_discrepancy, **given,
         )  # fmt: skip
     if output is None:
         note("the control was not saved: name a file after -o to keep it")
@@ -92,3 +101,5 @@ def construct(
         print(json.dumps({"method": built.method, "pieces": size, **asdict(built.error)}, indent=2))
     else:
         print(f"{size:,} pieces, by method {built.method}\n{built.error}")
+        error = built.error
+        print(f"Without the density: L{p:g} norm {error.lp_domain:.3g}, sup norm {error.sup:.3g}")

@@ -9,6 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from switchflow.laws import is_law
+
 
 class Functions:
     """Loads functions by running their files, each file once."""
@@ -18,21 +20,26 @@ class Functions:
 
     def load(self, text: str) -> Callable[..., Any]:
         """The function that `file.py:name` names."""
-        file, _, name = text.rpartition(":")
-        if not file.endswith(".py") or not name:
-            raise ValueError(
-                f"name a function as file.py:name, such as maps.py:swirl, not {text!r}"
-            )
-        members = vars(self._module(Path(file).resolve(strict=True)))
-        if not callable(members.get(name)):
-            known = [key for key, value in members.items() if callable(value) and key[0] != "_"]
-            raise ValueError(
-                f"{file} has no function {name!r}; it has: {', '.join(known) or 'none'}"
-            )
-        return members[name]
+        return self._member(text, callable, "function")
+
+    def value(self, text: str) -> Any:
+        """The function or the law that `file.py:name` names."""
+        return self._member(
+            text, lambda member: callable(member) or is_law(member), "function or law"
+        )
 
     def optional(self, text: str | None) -> Callable[..., Any] | None:
         return None if text is None else self.load(text)
+
+    def _member(self, text: str, fits: Callable[[Any], bool], kind: str) -> Any:
+        file, _, name = text.rpartition(":")
+        if not file.endswith(".py") or not name:
+            raise ValueError(f"name a {kind} as file.py:name, such as maps.py:swirl, not {text!r}")
+        members = vars(self._module(Path(file).resolve(strict=True)))
+        if not fits(members.get(name)):
+            known = [key for key, value in members.items() if fits(value) and key[0] != "_"]
+            raise ValueError(f"{file} has no {kind} {name!r}; it has: {', '.join(known) or 'none'}")
+        return members[name]
 
     def _module(self, path: Path) -> ModuleType:
         if path not in self.modules:

@@ -74,10 +74,25 @@ def construct(
     problem = Problem(
         phi, domain, density, p, seed, log_density=log_density, jacobian=jacobian, inverse=inverse
     )
+    return build(problem, method, pieces, tol, path, velocity, low_discrepancy)
+
+
+def build(
+    problem: Problem,
+    method: str,
+    pieces: int | None,
+    tol: float | None,
+    path: TimeDependent | None = None,
+    velocity: TimeDependent | None = None,
+    low_discrepancy: bool = False,
+) -> Built:
+    """`construct`, for a problem and a request that have been checked."""
     if method == "maurey":
         family = RelaxedControl(problem, path, velocity).family(low_discrepancy)
         return search(problem, family, pieces, tol)
-    return BUILDERS[method](problem, pieces, tol)
+    return {"auto": _auto, "geometric": geometric.build, "ridge": _ridge}[method](
+        problem, pieces, tol
+    )
 
 
 def check_method(
@@ -94,8 +109,8 @@ def check_method(
         raise TypeError("path and velocity must be functions of a time and (n, d) points")
 
 
-def _ridge(problem: Problem, pieces: int | None, tol: float | None) -> Built:
-    return search(problem, ridge.family(problem), pieces, tol)
+def _ridge(problem: Problem, pieces: int | None, tol: float | None, explain: bool = True) -> Built:
+    return search(problem, ridge.family(problem), pieces, tol, explain)
 
 
 def _auto(problem: Problem, pieces: int | None, tol: float | None) -> Built:
@@ -106,12 +121,12 @@ def _auto(problem: Problem, pieces: int | None, tol: float | None) -> Built:
     found: list[Built] = []
     misses: list[ToleranceNotReached] = []
     refusals: list[ValueError] = []
-    for build in (_ridge, geometric.build):
+    for builder in (_ridge, geometric.build):
         limit = len(found[0].control) - 1 if found and tol is not None else pieces
         if limit is not None and limit < 1:
             break
         try:
-            found.append(build(problem, limit, tol))
+            found.append(builder(problem, limit, tol, explain=not found))
         except ToleranceNotReached as miss:
             misses.append(miss)
         except NoPath:
@@ -122,6 +137,3 @@ def _auto(problem: Problem, pieces: int | None, tol: float | None) -> Built:
     if found:
         return found[-1] if tol is not None else min(found, key=lambda built: built.error.bound)
     raise min(misses, key=lambda miss: miss.best.error.bound) if misses else refusals[0]
-
-
-BUILDERS = {"auto": _auto, "geometric": geometric.build, "ridge": _ridge}

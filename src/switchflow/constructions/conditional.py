@@ -44,8 +44,7 @@ def from_density(
     """
     box, given = one_box(domain), whole_number(given, "given")
     _check_request(box.dim, given, tol)
-    cells = int(max(512, 10 / tol) if box.dim - given == 1 else max(256, 4 / tol))
-    chain = Chain(InsideDensity(target, box, "target"), given, cells)
+    chain = Chain(InsideDensity(target, box, "target"), given, tol)
     with progress("Building the sampler") as advance:
         result = Refinement(chain, tol, advance).run()
     if (lost := result.grid.share(result.lost)) > 1e-3:

@@ -99,13 +99,16 @@ class Problem:
         """The result to report, measured on new points that had no part in any choice."""
         return Built(control, method, self._new_yardstick().report(control))
 
+    def new_generator(self) -> np.random.Generator:
+        """A stream that nothing has used, fixed by the seed."""
+        return np.random.default_rng(self._streams.spawn(1)[0])
+
     @cached_property
     def _yardstick(self) -> Yardstick:
         return self._new_yardstick()
 
     def _new_yardstick(self) -> Yardstick:
-        rng = np.random.default_rng(self._streams.spawn(1)[0])
-        return Yardstick(self.target, self.density, self.p, rng)
+        return Yardstick(self.target, self.density, self.p, self.new_generator())
 
 
 def check_request(pieces: int | None, tol: float | None) -> None:
@@ -141,8 +144,13 @@ def require_room(pieces: float, dim: int) -> None:
         )
 
 
-def search(problem: Problem, family: Family, pieces: int | None, tol: float | None) -> Built:
+def search(
+    problem: Problem, family: Family, pieces: int | None, tol: float | None, explain: bool = True
+) -> Built:
     """The fewest pieces that meet `tol` in both errors, or without `tol` the most within `pieces`.
+
+    Args:
+        explain: Whether a miss is worth the measurement of its best control.
 
     Raises:
         ToleranceNotReached: `pieces` or memory is too small, or the errors stopped falling.
@@ -164,7 +172,7 @@ def search(problem: Problem, family: Family, pieces: int | None, tol: float | No
         if tol is None:
             return problem.confirm(tracked(min(need, most)), method)
         limit = min(pieces or most, most)
-        return _Search(problem, method, tracked, tol, family.rate, least, limit, most).run(
+        return _Search(problem, method, tracked, tol, family.rate, least, limit, most, explain).run(
             family.start
         )
 
@@ -181,6 +189,7 @@ class _Search:
     least: int
     limit: int
     most: int
+    explain: bool
 
     def __post_init__(self) -> None:
         self.bounds: dict[int, float] = {}
@@ -241,6 +250,8 @@ class _Search:
                 budget, control = size, smaller
         return budget, control
 
-    def _failure(self, reason: str) -> ToleranceNotReached:
+    def _failure(self, reason: str) -> ValueError:
         assert self.best is not None
+        if not self.explain:
+            return ValueError(reason)
         return ToleranceNotReached(self.problem.confirm(self.best, self.method), self.tol, reason)

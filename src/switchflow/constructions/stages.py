@@ -63,8 +63,12 @@ class Stage:
     @cached_property
     def position_weight(self) -> float:
         """The weight of a squared local distance: its cost in TV, or in L^p if that is more."""
-        stretch = np.linalg.norm(self.leave[self.kept : -1, self.kept : -1], 2)
-        return max(_POSITION_WEIGHT, float(stretch) ** 2)
+        return max(_POSITION_WEIGHT, self.stretch**2)
+
+    @cached_property
+    def stretch(self) -> float:
+        """The most that a local distance along the moving axes becomes in the units of the map."""
+        return float(np.linalg.norm(self.leave[self.kept : -1, self.kept : -1], 2))
 
     @cached_property
     def overhead(self) -> int:

@@ -214,13 +214,9 @@ class LawDensity(LogDensity):
     def sample(self, n: int, seed: Seed = 0) -> tuple[Floats, Floats]:
         if not isinstance(self.law, TransformedNormal) or self._kept < 0.5:
             return self.draws(n, seed), np.ones(n)
-        low, high = self._ends
-        # What lies further out has less than 1e-10 of the mass.
-        low, high = np.maximum(low, np.minimum(high, 0) - 6.5), np.minimum(high, low.clip(0) + 6.5)
-        edges, normal = np.linspace(low, high, 129), truncnorm(low, high)
-        proposal = Histograms.with_tails(edges, normal.cdf(edges), min(0.2, 0.7 / self.law.dim))
+        proposal, log_scale = self._with_tails
         z, log_density = proposal.sample(n, seed)
-        weights = np.exp((normal.logpdf(z) + np.log(high - low)).sum(axis=1) - log_density)
+        weights = np.exp(log_scale - (z**2).sum(axis=1) / 2 - log_density)
         x = self.law.from_normal(z)
         inside = self.domain.contains(x, slack=1e-12) & (weights > 0)
         x = self.domain.nearest(np.where(inside[:, None], x, x[inside.argmax()]))
@@ -232,6 +228,16 @@ class LawDensity(LogDensity):
             more = self._unrestricted(min(int(n / self._kept), 2**18), rng)
             x = np.vstack([x, more[self.domain.contains(more)]])
         return x[:n]
+
+    @cached_property
+    def _with_tails(self) -> tuple[Histograms, float]:
+        """A proposal for the law's normal scores, and the log of the constant in their weights."""
+        low, high = self._ends
+        # What lies further out has less than 1e-10 of the mass.
+        low, high = np.maximum(low, np.minimum(high, 0) - 6.5), np.minimum(high, low.clip(0) + 6.5)
+        edges, normal = np.linspace(low, high, 129), truncnorm(low, high)
+        proposal = Histograms.with_tails(edges, normal.cdf(edges), min(0.2, 0.7 / self.law.dim))
+        return proposal, (normal.logpdf(edges[64]) + edges[64] ** 2 / 2 + np.log(high - low)).sum()
 
     def _unrestricted(self, n: int, seed: Seed) -> Floats:
         if not isinstance(self.law, TransformedNormal):

@@ -80,6 +80,10 @@ class Yardstick:
         """The two errors, as quickly as they can be had."""
         return self._distances(control, control, control.inverse_and_log_det)[0]
 
+    def tv(self, control: Control) -> tuple[float, float]:
+        """The TV error alone, and its sampling error."""
+        return self._tv(control.inverse_and_log_det)
+
     def report(self, control: Control) -> Errors:
         """All the errors. They hold for the look-up of long runs, and for the pieces one by one."""
         if not isinstance(control, Control):

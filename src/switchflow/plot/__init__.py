@@ -12,5 +12,6 @@ with extra("plot", "matplotlib"):
     from switchflow.plot.motion import animate
     from switchflow.plot.quantiles import bands
     from switchflow.plot.ranks import calibration
+    from switchflow.plot.rates import convergence
 
-__all__ = ["animate", "bands", "calibration", "corner", "grid", "save", "weights"]
+__all__ = ["animate", "bands", "calibration", "convergence", "corner", "grid", "save", "weights"]

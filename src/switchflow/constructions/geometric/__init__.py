@@ -25,7 +25,7 @@ __all__ = [
 ]
 
 
-def build(problem: Problem, pieces: int | None, tol: float | None) -> Built:
+def build(problem: Problem, pieces: int | None, tol: float | None, explain: bool = True) -> Built:
     """The control with the fewest pieces that meets `tol`, or else the finest within `pieces`.
 
     Both errors fall like N^(-1/d). An affine map that keeps orientation is realised exactly.
@@ -37,12 +37,12 @@ def build(problem: Problem, pieces: int | None, tol: float | None) -> Built:
         if tol is None or built.error.bound <= tol:
             return built
     try:
-        return search(problem, family(problem, absolute=tol is not None), pieces, tol)
+        return search(problem, family(problem, absolute=tol is not None), pieces, tol, explain)
     except NotIncreasing:
         # On a union, the map may fall between two boxes without folding in either.
         if problem.domain.is_box or problem.dim == 1:
             raise
-    return search(problem, family(problem, tol is not None, one_block=True), pieces, tol)
+    return search(problem, family(problem, tol is not None, one_block=True), pieces, tol, explain)
 
 
 def _affine(target: TargetMap) -> Control | None:

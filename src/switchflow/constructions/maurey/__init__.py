@@ -1,10 +1,12 @@
 """The construction of Theorem 1.2: a path, a Barron measure of its field, and sampled neurons."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from switchflow.constructions.maurey import barron, motion, sampling
+from switchflow.arrays import Integers
+from switchflow.constructions.maurey import barron, bounds, motion, sampling
 from switchflow.constructions.maurey.barron import RESOLUTIONS, Measure, Resolution
 from switchflow.constructions.problem import Family, Problem
 from switchflow.constructions.stages import split, staged_family, whole
@@ -43,7 +45,9 @@ class RelaxedControl:
     def measures(self, neurons: int) -> list[list[Measure]]:
         """For each stage, its measures in the order of time, fitted finely enough for `neurons`."""
         neurons = max(neurons, self._largest)
-        fineness = RESOLUTIONS[np.searchsorted(_FINER_FROM, neurons / len(self.stages) ** 2)]
+        fineness = RESOLUTIONS[
+            np.searchsorted(_FINER_FROM, neurons / max(len(self.stages), 1) ** 2)
+        ]
         if fineness not in self._fitted:
             rng = np.random.default_rng(self._seed)
             times = (np.arange(fineness.slices) + 0.5) / fineness.slices
@@ -56,8 +60,7 @@ class RelaxedControl:
     def draw(self, neurons: int, seed: int, low_discrepancy: bool = False) -> Control:
         """A control on the time interval [0, 1], of sampled neurons and the stages' affine maps."""
         measures, rng = self.measures(neurons), np.random.default_rng([seed, neurons])
-        shares = np.cumsum([0.0, *map(sampling.mass, measures)])
-        counts = np.diff(np.round(shares / (shares[-1] or 1) * neurons)).astype(int)
+        counts = self._counts(neurons)
         control = concatenate(
             sampling.sample(*parts, rng, low_discrepancy)
             for parts in zip(self.stages, measures, counts, strict=True)
@@ -68,3 +71,30 @@ class RelaxedControl:
         """One draw for each budget."""
         draw = partial(self.draw, seed=self._seed, low_discrepancy=low_discrepancy)
         return staged_family("maurey", self._dim, self.stages, draw, rate=0.5)
+
+    def barron_norm(self) -> float:
+        """At least the integral over time of the fitted field's B_1 norm: Definition 3.3."""
+        return self._over_time(bounds.barron_norm)
+
+    def spectral_norm(self, s: float = 1.0) -> float:
+        """At least the integral over time of the fitted field's S_s norm: Definition 3.2."""
+        return self._over_time(partial(bounds.spectral_norm, s=s))
+
+    def error_bounds(self, pieces: int) -> tuple[float, float]:
+        """Equation (3.17) for a budget of `pieces`, and the same without Gronwall's factor.
+
+        The first bounds the root mean square of the L^2 error of independent draws, against the
+        fitted field's flow, as long as they stay in the ball that the proof assumes.
+        """
+        neurons = max(pieces - sum(stage.overhead for stage in self.stages), 0)
+        parts = zip(self.stages, self.measures(neurons), self._counts(neurons), strict=True)
+        # No stage reads an axis that another has moved, so their squared errors add up.
+        full, noise = np.hypot.reduce([(0, 0), *(bounds.sampling_error(*part) for part in parts)])
+        return float(full), float(noise)
+
+    def _counts(self, neurons: int) -> Integers:
+        shares = np.cumsum([0.0, *map(sampling.mass, self.measures(neurons))])
+        return np.diff(np.round(shares / (shares[-1] or 1) * neurons)).astype(np.int64)
+
+    def _over_time(self, norm: Callable[[Measure], float]) -> float:
+        return float(sum(np.mean(list(map(norm, stage))) for stage in self.measures(0) if stage))

@@ -46,6 +46,8 @@ class Measure(NamedTuple):
     affine: Floats
     cost: Floats
     """Each atom's c(theta), equation (3.4). Their sum is r(t)."""
+    radius: float
+    """The R of equation (3.4): one more than the largest distance of a point from the origin."""
 
 
 def fit(stage: Stage, field: Snapshot, fineness: Resolution, rng: np.random.Generator) -> Measure:
@@ -68,7 +70,7 @@ def fit(stage: Stage, field: Snapshot, fineness: Resolution, rng: np.random.Gene
 
     radius = 1 + np.linalg.norm(points, axis=1).max()
     cost = np.linalg.norm(w[: len(a)], axis=1) * (radius + abs(b))
-    return Measure(w[: len(a)], a, b, width, w[len(a) :].T, cost)
+    return Measure(w[: len(a)], a, b, width, w[len(a) :].T, cost, float(radius))
 
 
 def _atoms(

@@ -49,9 +49,10 @@ class Histograms(NamedTuple):
 class Chain:
     """A density on a box, as the chain of conditionals of its last axes given its first ones."""
 
-    def __init__(self, density: Density, given: int, cells: int) -> None:
-        self.density, self.given, self.cells = density, given, cells
+    def __init__(self, density: Density, given: int, tol: float) -> None:
+        self.density, self.given = density, given
         self.targets = density.domain.dim - given
+        self.cells, self._integrated_cells = _cells(given, self.targets, tol)
         self._seen: dict[bytes, float] = {}
 
     def marginal(self, earlier: Floats, last: Floats) -> Floats:
@@ -61,7 +62,7 @@ class Chain:
             x = np.minimum(domain.low[k] + last * domain.widths[k], domain.high[k])
             return along_lines(self.density, self._in_box(earlier), x)
         points = np.column_stack([earlier.repeat(last.shape[1], axis=0), last.ravel()])
-        cells = self.cells // (2 * self.targets - 2)
+        cells = self._integrated_cells
         masses = [self._resolved(points[rows], cells).mass for rows in chunks(len(points), 2048)]
         return np.concatenate(masses).reshape(last.shape)
 
@@ -146,6 +147,18 @@ class Chain:
         rows = empty[hit]
         edges[rows] = _regridded(fine[hit], found[hit], self.cells)
         values[rows] = self.marginal(earlier[rows], (edges[rows, 1:] + edges[rows, :-1]) / 2)
+
+
+def _cells(given: int, targets: int, tol: float) -> tuple[int, int]:
+    """The cells of a conditional, and of each axis that is integrated out beneath it."""
+    if targets == 1:
+        return int(max(512, 10 / tol)), 0
+    if targets == 3 and given:
+        # Each of hundreds of contexts costs a triple integral. Cells gather where the mass is, so
+        # these few are within about a percent, far below any tolerance that is in reach.
+        return int(max(48, 6 / tol)), 24
+    cells = int(max(256, 4 / tol))
+    return cells, cells // (2 * targets - 2)
 
 
 def _mass(edges: Floats, values: Floats) -> Floats:

@@ -112,7 +112,8 @@ class Refinement:
     @cached_property
     def _variations(self) -> list[list[Floats]]:
         live = self.grid.checks[self.chain.mass(self.grid.checks) > 0]
-        pilots = live[np.unique(np.linspace(0, len(live) - 1, 17).astype(int))]
+        count = 17 if self.chain.targets < 3 else 5
+        pilots = live[np.unique(np.linspace(0, len(live) - 1, count).astype(int))]
         return [
             [slabs.variation(self.chain, pilots, target, axis) for axis in range(target)]
             for target in range(self.chain.targets)
