@@ -33,6 +33,7 @@ _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"(?:{'|'.join(f'({pattern})' for pattern, _ in _DATES)})(?:$|(?:t|,? )(?=\d))"
 )
+_PARTS = re.compile(rf"\d+|{_MONTH}")
 _CLOCK = r"(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?(?: ?([ap])\.?m\.?)?"
 _ZONED_CLOCK = re.compile(rf"(?:{_CLOCK})? ?(z|utc|gmt)?(?:([+-][01]\d):?([0-5]\d)?)?")
 # As pandas, Python and Excel print a duration, and then as ISO 8601 does.
@@ -61,7 +62,7 @@ class TimeFormat:
     def of(cls, cells: Collection[str], order: str | None = None) -> "TimeFormat | None":
         """The format of these distinct cells, or None unless most look like dates or times."""
         cells = [cell.lower() for cell in map(tidy, cells) if not is_empty_number(cell)]
-        found = [_moments(cell) for cell in cells if _DATE.match(cell) or _moments(cell)]
+        found = [moments for cell in cells if (moments := _moments(cell)) or _DATE.match(cell)]
         if 2 * len(found) <= len(cells):
             return None
         votes = Counter(order for moments in found for order in moments)
@@ -80,7 +81,8 @@ class TimeFormat:
     def _value(self, cell: str) -> timedelta | None:
         if is_empty_number(cell := tidy(cell)):
             return None
-        found = [_moments(cell.lower()).get(order) for order in self.orders]
+        moments = _moments(cell.lower(), self.orders)
+        found = [moments.get(order) for order in self.orders]
         if len(set(found)) > 1:
             raise ValueError(
                 f"{cell!r} is an ambiguous date, as the column does not show which number is the "
@@ -97,18 +99,18 @@ class TimeFormat:
         return moment.value
 
 
-def _moments(cell: str) -> dict[str, _Moment]:
+def _moments(cell: str, orders: Collection[str] = ORDERS) -> dict[str, _Moment]:
     """What a tidy cell in lower case is, under each order of day, month and year that it allows."""
     found = {}
     if not (date := _DATE.match(cell)):
         with suppress(ValueError, OverflowError):
             found = dict.fromkeys(ORDERS, _span(cell))
     elif date.lastindex and (clock := _ZONED_CLOCK.fullmatch(cell, date.end())):
-        parts = re.findall(rf"\d+|{_MONTH}", date[date.lastindex])
-        for order in _DATES[date.lastindex - 1][1]:
-            with suppress(ValueError, OverflowError):
-                moment = _instant(dict(zip(order, parts, strict=True)), clock)
-                found[order if order in ORDERS else "ymd"] = moment
+        parts = _PARTS.findall(date[date.lastindex])
+        for fields in _DATES[date.lastindex - 1][1]:
+            if (order := fields if len(fields) == 3 else "ymd") in orders:
+                with suppress(ValueError, OverflowError):
+                    found[order] = _instant(dict(zip(fields, parts, strict=True)), clock)
     return found
 
 
