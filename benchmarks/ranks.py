@@ -21,6 +21,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import torch
+from switchflow.train.recipe import Recipe
 
 import switchflow as sf
 from benchmarks import scale, store
@@ -28,7 +29,6 @@ from benchmarks.streaming import make_table
 from switchflow.train import team
 from switchflow.train.loop import train, training_mode
 from switchflow.train.network import Network
-from switchflow.train.recipe import Recipe
 from switchflow.train.trainer import Batch, Trainer
 
 ROWS, FILES = 6_000_000, 8

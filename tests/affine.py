@@ -5,8 +5,8 @@ import numpy as np
 from switchflow.flow import blocks
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
+from switchflow.sampler.encodings.bijections import Standard
 from switchflow.sampler.encodings.columns import Number, Target
-from switchflow.sampler.encodings.warps import Standard
 from switchflow.sampler.sampler import Sampler
 
 UNIT = (Standard(0.0, 1.0),)

@@ -8,30 +8,34 @@ import numpy as np
 import switchflow as sf
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.layers import Layer
-from switchflow.sampler.encodings import warps
-from switchflow.sampler.encodings.cells import Cells, Grid, Levels, PointMass
+from switchflow.sampler.encodings import bijections
+from switchflow.sampler.encodings.bins import Bins, Levels, PointMass, ValueGrid
 from switchflow.sampler.encodings.columns import Category, Constant, Number, Target
 
-SCALE = warps.Standard(0.3, 1.7)
+SCALE = bijections.Standard(0.3, 1.7)
 WARPS = {
     "standard": ((SCALE,), None, None),
-    "asinh": ((warps.Asinh(0.5, 0.2), SCALE), None, None),
-    "log": ((warps.Log(0.1, 1.0, 1e-9), SCALE), 0.1, None),
-    "log from above": ((warps.Log(7.0, -1.0, 1e-9), SCALE), None, 7.0),
-    "wall": ((warps.Wall(0.1, 1.0, 0.3, 1e-9), SCALE), 0.1, None),
-    "wall above": ((warps.Wall(7.0, -1.0, 0.3, 1e-9), SCALE), None, 7.0),
-    "walls": ((warps.Walls(0.1, 6.3, 2.0, 1e-9), SCALE), 0.1, 6.3),
-    "tails": ((SCALE, warps.Tails(-1.0, 0.5, 1.0)), None, None),
-    "reach": ((warps.Asinh(0.5, 0.2), SCALE, warps.Reach(-1.0, 0.5, 0.7)), None, None),
-    "gaps": ((warps.Gap(-1.0, -9.0, 0.5, -1), warps.Gap(2.0, 5.0, 0.5, 1), SCALE), None, None),
+    "asinh": ((bijections.Asinh(0.5, 0.2), SCALE), None, None),
+    "log": ((bijections.Log(0.1, 1.0, 1e-9), SCALE), 0.1, None),
+    "log from above": ((bijections.Log(7.0, -1.0, 1e-9), SCALE), None, 7.0),
+    "wall": ((bijections.InverseSoftplus(0.1, 1.0, 0.3, 1e-9), SCALE), 0.1, None),
+    "wall above": ((bijections.InverseSoftplus(7.0, -1.0, 0.3, 1e-9), SCALE), None, 7.0),
+    "walls": ((bijections.SoftLogit(0.1, 6.3, 2.0, 1e-9), SCALE), 0.1, 6.3),
+    "tails": ((SCALE, bijections.LogTails(-1.0, 0.5, 1.0)), None, None),
+    "reach": ((bijections.Asinh(0.5, 0.2), SCALE, bijections.Reach(-1.0, 0.5, 0.7)), None, None),
+    "gaps": (
+        (bijections.Gap(-1.0, -9.0, 0.5, -1), bijections.Gap(2.0, 5.0, 0.5, 1), SCALE),
+        None,
+        None,
+    ),
 }
 CELLS = {
-    "grid": Target("x", (SCALE,), Cells(Grid(1.0, 2.0, 10.0))),
-    "counts": Target("x", (SCALE,), Cells(Grid(0.0, 1.0), floor=PointMass(0.0, 1.0)), 0.0),
+    "grid": Target("x", (SCALE,), Bins(ValueGrid(1.0, 2.0, 10.0))),
+    "counts": Target("x", (SCALE,), Bins(ValueGrid(0.0, 1.0), floor=PointMass(0.0, 1.0)), 0.0),
     "masses": Target(
         "x",
         (SCALE,),
-        Cells(None, (PointMass(0.1, 0.8),), PointMass(-1.1, 1.0), PointMass(1.3, 1.0)),
+        Bins(None, (PointMass(0.1, 0.8),), PointMass(-1.1, 1.0), PointMass(1.3, 1.0)),
         -1.1,
         1.3,
     ),

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from switchflow.constructions.compiled import from_map as from_map
     from switchflow.constructions.conditional import from_density as from_density
     from switchflow.constructions.convergence import convergence as convergence
+    from switchflow.fitting.fit import fit as fit
     from switchflow.flow import blocks as blocks
     from switchflow.flow.control import Control as Control
     from switchflow.maps.error import measure as measure
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from switchflow.sampler.calibration import check as check
     from switchflow.sampler.loading import load as load
     from switchflow.sampler.sampler import Sampler as Sampler
-    from switchflow.train.fitting import fit as fit
 
 # Names load on first use, so that drawing never waits for the libraries that fitting needs.
 _HOMES = {
@@ -25,7 +25,7 @@ _HOMES = {
     "check": "sampler.calibration",
     "construct": "constructions.choice",
     "convergence": "constructions.convergence",
-    "fit": "train.fitting",
+    "fit": "fitting.fit",
     "from_density": "constructions.conditional",
     "from_map": "constructions.compiled",
     "knothe_rosenblatt": "maps.rearrangement",

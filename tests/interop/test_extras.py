@@ -10,6 +10,7 @@ import pytest
         ("interop.onnx", "onnx", r'pip install onnx`.*"\.\[onnx\]"'),
         ("interop.sbi", "sbi", r'pip install sbi`.*"\.\[sbi\]"'),
         ("interop.sklearn", "sklearn", r'pip install scikit-learn`.*"\.\[sklearn\]"'),
+        ("interop.torch", "torch", r'pip install torch`.*"\.\[torch\]"'),
         ("plot", "matplotlib", r'pip install matplotlib`.*"\.\[plot\]"'),
     ],
 )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from sbi.diagnostics import check_sbc, check_tarp, run_sbc, run_tarp
-from sbi.inference import NPE
+from sbi.inference import NLE, NPE
 from sbi.utils import BoxUniform
 from torch import nn
 from torch.distributions import MultivariateNormal
@@ -101,6 +101,13 @@ def test_more_simulations_from_the_prior_are_trained_on():
     npe.append_simulations(*simulate(PRIOR.sample((400,))))
     estimator = npe.train(max_num_epochs=1, force_first_round_loss=True)
     assert estimator.to_sampler() is not estimator.net.model
+
+
+def test_the_builder_is_refused_as_a_likelihood():
+    theta, x = simulate(PRIOR.sample((200,)))
+    nle = NLE(PRIOR, density_estimator=builder(effort=0.01), show_progress_bars=False)
+    with pytest.raises(ValueError, match="for NPE"):
+        nle.append_simulations(theta, x).train()
 
 
 def test_a_fitted_sampler_is_a_posterior():

@@ -7,7 +7,7 @@ from scipy import stats
 
 import switchflow as sf
 from switchflow.sampler.calibration import held_out
-from switchflow.sampler.encodings.cells import Cells, Grid, PointMass
+from switchflow.sampler.encodings.bins import Bins, PointMass, ValueGrid
 from switchflow.sampler.encodings.columns import Category, Target
 from switchflow.tables.table import DataWarning
 from tests.affine import UNIT, affine_sampler
@@ -28,8 +28,8 @@ def smooth_case(rng):
 
 
 def repeated_values_case(rng):
-    tenths = Target("tenths", UNIT, Cells(Grid(0.0, 7.0, 10.0)))
-    zeros = Target("zeros", UNIT, Cells(floor=PointMass(0.0, 1.0)), low=0.0)
+    tenths = Target("tenths", UNIT, Bins(ValueGrid(0.0, 7.0, 10.0)))
+    zeros = Target("zeros", UNIT, Bins(floor=PointMass(0.0, 1.0)), low=0.0)
     x, y = simulate(100, rng)
     x = np.column_stack([np.round(x[:, 0] / 0.7) * 0.7, x[:, 1].clip(0)]).astype(np.float32)
     return affine_sampler(SLOPES, FACTOR, targets=[tenths, zeros]), x, y
@@ -150,7 +150,7 @@ def test_sorted_rows_are_sampled_from_end_to_end(monkeypatch):
 
 
 def test_rows_beyond_the_bounds_are_counted():
-    zeros = Target("x0", UNIT, Cells(floor=PointMass(0.0, 1.0)), low=0.0)
+    zeros = Target("x0", UNIT, Bins(floor=PointMass(0.0, 1.0)), low=0.0)
     x = np.random.default_rng(0).normal(size=200)
     result = sf.check(affine_sampler(np.zeros((1, 0)), 1, targets=[zeros]), x)
     assert result.impossible_rows == (x < 0).sum()

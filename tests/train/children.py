@@ -10,12 +10,15 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from switchflow.cli import app
-from switchflow.train import census
-from switchflow.train.shuffling import Shuffle
-from switchflow.train.trainer import Trainer
+import torch.distributed
 
-ROOT = Path(__file__).parents[2]
+import switchflow as sf
+from switchflow.cli import app
+from switchflow.data import statistics
+
+PATHS = os.pathsep.join(
+    str(Path(file).parents[up]) for file, up in ((__file__, 2), (sf.__file__, 1))
+)
 SMALL_SAMPLE = (3000, 3000)
 
 
@@ -30,7 +33,7 @@ class Child:
         self.process = context.Process(
             target=_main, args=(command, accident, environment, self.log), daemon=True
         )
-        with mock.patch.dict(os.environ, PYTHONPATH=str(ROOT), CUDA_VISIBLE_DEVICES=""):
+        with mock.patch.dict(os.environ, PYTHONPATH=PATHS, CUDA_VISIBLE_DEVICES=""):
             self.process.start()
 
     def wait(self):
@@ -45,7 +48,7 @@ def _main(command, accident, environment, log):
     tempfile.tempdir = None
     sys.stderr = log.open("w", buffering=1)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    census.SAMPLE_ROWS = SMALL_SAMPLE
+    statistics.SAMPLE_ROWS = SMALL_SAMPLE
     if accident:
         _arrange(*accident)
     app(shlex.split(command))
@@ -54,19 +57,19 @@ def _main(command, accident, environment, log):
 def _arrange(moment, count, outcome):
     """At that call of a function, send this process a signal, or fill the disk."""
     owner, name = {
-        "shuffle": (Shuffle, "write"),
-        "step": (Trainer, "advance"),
+        "shuffle": (tempfile, "TemporaryFile"),
+        "exchange": (torch.distributed, "all_reduce"),
         "write": (os, "fsync"),
-        "finish": (Trainer, "finish"),
+        "finish": (sf.Sampler, "save"),
     }[moment]
     original, calls = getattr(owner, name), []
 
-    def unlucky(*arguments):
+    def unlucky(*arguments, **keywords):
         calls.append(None)
         if len(calls) == count and outcome == "full":
             resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
         elif len(calls) == count:
             os.kill(os.getpid(), outcome)
-        return original(*arguments)
+        return original(*arguments, **keywords)
 
     setattr(owner, name, unlucky)

@@ -53,7 +53,7 @@ def test_decimal_grids_give_the_numbers_as_typed():
 def test_resampled_rows_are_not_point_masses():
     x = RNG.choice(E[:600], ROWS)
     model = sf.fit(x)
-    assert model.targets.columns[0].cells is None
+    assert model.targets.columns[0].bins is None
     assert -model.log_prob(E[600:]).mean() < -stats.norm.logpdf(E[600:]).mean() + 0.05
 
 

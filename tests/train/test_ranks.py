@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import switchflow as sf
-from switchflow.train import census
+from switchflow.data import statistics
 from tests.cli.running import run
-from tests.train.children import ROOT, SMALL_SAMPLE, Child
+from tests.train.children import PATHS, SMALL_SAMPLE, Child
 from tests.train.curved import curved, score, write_sorted
 
 FIT = "fit runs -t a,b -g y,kind --effort 0.15 -o m.npz"
@@ -54,15 +54,15 @@ def test_two_workers_reach_the_score_of_one(alone):
 
 
 def test_a_lost_worker_ends_the_run_and_one_process_can_finish_it(alone, monkeypatch):
-    (status, said), _ = two_workers(FIT, ("step", 100, signal.SIGKILL))
+    (status, said), _ = two_workers(FIT, ("exchange", 6, signal.SIGKILL))
     assert status == 1
     assert said.startswith("error: worker 0 of 2 lost contact with another worker")
     assert "--resume" in said
     assert not Path("m.npz").exists()
-    (status, said), second = two_workers(f"{FIT} --resume", ("step", 50, signal.SIGTERM))
+    (status, said), second = two_workers(f"{FIT} --resume", ("exchange", 4, signal.SIGTERM))
     assert status == second[0] == 128 + signal.SIGTERM
-    assert "Interrupted after 150 steps" in said
-    monkeypatch.setattr(census, "SAMPLE_ROWS", SMALL_SAMPLE)
+    assert "Interrupted after 196 steps" in said
+    monkeypatch.setattr(statistics, "SAMPLE_ROWS", SMALL_SAMPLE)
     run(f"{FIT} --resume")
     assert score(sf.load("m.npz")) == pytest.approx(alone, abs=0.03)
 
@@ -96,7 +96,7 @@ def test_python_under_torchrun_gives_every_worker_the_model_twice():
     )
     launch = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()} script.py"
     command = [sys.executable, "-m", "torch.distributed.run", *launch.split()]
-    environment = os.environ | LOOPBACK | {"PYTHONPATH": str(ROOT)}
+    environment = os.environ | LOOPBACK | {"PYTHONPATH": PATHS}
     subprocess.run(command, env=environment, check=True, timeout=240)
     assert score(sf.load("0")) == score(sf.load("1"))
     assert sf.load("1").record["rows"] == 2000

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import switchflow as sf
-from switchflow.train import census
-from switchflow.train.trainer import Trainer
+from switchflow.data import statistics
 from tests.cli.running import error, run
 from tests.train.children import SMALL_SAMPLE, Child
 from tests.train.curved import curved, score
@@ -22,7 +21,7 @@ TABLE = curved(8000)
 @pytest.fixture(scope="module")
 def _small_sample():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(census, "SAMPLE_ROWS", SMALL_SAMPLE)
+        patch.setattr(statistics, "SAMPLE_ROWS", SMALL_SAMPLE)
         yield
 
 
@@ -58,31 +57,12 @@ def check_resumes(undisturbed):
     assert not Path("m.npz.checkpoint").exists()
 
 
-@pytest.fixture
-def signal_at(monkeypatch):
-    """Send this process a signal in the middle of that step of the next fit."""
-    advance, before = Trainer.advance, signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    def arrange(step, number=signal.SIGINT):
-        def unlucky(trainer):
-            if trainer.step == step - 1 and type(trainer) is Trainer:
-                monkeypatch.setattr(Trainer, "advance", advance)
-                signal.raise_signal(number)
-            advance(trainer)
-
-        monkeypatch.setattr(Trainer, "advance", unlucky)
-
-    yield arrange
-    signal.signal(signal.SIGINT, before)
-
-
 @pytest.mark.parametrize(
     ("command", "moment", "count", "has_checkpoint"),
     [
         (ALWAYS, "shuffle", 1, False),
         (f"{FIT} --checkpoint-every 0", "write", 1, False),
         (f"{FIT} --checkpoint-every 0", "write", 3, True),
-        (f"{FIT} --checkpoint-every 0", "step", 10, True),
         (ALWAYS, "finish", 1, True),
         (FIT, "write", 1, False),
     ],
@@ -96,7 +76,7 @@ def test_a_kill_harms_nothing(command, moment, count, has_checkpoint, earlier, u
 
 
 def test_a_full_disk_keeps_the_earlier_model_and_checkpoint(earlier, undisturbed):
-    status, said = child(f"{FIT} --checkpoint-every 0", "step", 5, "full")
+    status, said = child(f"{FIT} --checkpoint-every 0", "write", 2, "full")
     assert status == 1
     assert said.count("the checkpoint m.npz.checkpoint was not written") == 1
     assert re.search(r"error: cannot write m\.npz: .*--resume", said)
@@ -134,9 +114,9 @@ def test_a_model_that_cannot_be_written_is_rescued(monkeypatch, undisturbed):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_keeps_the_best_model_beside_an_earlier_one(number, earlier, undisturbed):
-    status, said = child(FIT, "step", 45, number)
+    status, said = child(f"{FIT} --checkpoint-every 0", "write", 2, number)
     assert status == 128 + number
-    assert "after 45 steps. Wrote the best model so far to m.interrupted.npz" in said
+    assert "after 40 steps. Wrote the best model so far to m.interrupted.npz" in said
     assert score(sf.load("m.npz")) == score(earlier) < score(sf.load("m.interrupted.npz"))
     assert "--resume" in error(FIT)
     check_resumes(undisturbed)
@@ -144,9 +124,9 @@ def test_a_signal_keeps_the_best_model_beside_an_earlier_one(number, earlier, un
 
 def test_an_interrupted_model_takes_a_free_name_or_that_of_another_such(signal_at):
     Path("m.npz").unlink()
-    for step in (21, 41):
-        signal_at(step)
-        run(f"{FIT} --resume", status=130)
+    for step in (20, 40):
+        signal_at(1)
+        run(f"{FIT} --resume --checkpoint-every 0", status=130)
         assert sf.load("m.npz").record.items() >= {"steps": step, "interrupted": True}.items()
 
 
@@ -155,9 +135,9 @@ def test_python_gets_the_interrupt_with_the_model_and_resumes_exactly(rows, sign
     options = {"given": GIVEN, "effort": 0.06, "checkpoint": "state"}
     expected = sf.fit(TABLE[:rows], **options)
     assert not Path("state").exists()
-    signal_at(30)
-    with pytest.raises(KeyboardInterrupt, match="after 30 steps") as caught:
-        sf.fit(TABLE[:rows], **options)
+    signal_at(1)
+    with pytest.raises(KeyboardInterrupt, match="after 20 steps") as caught:
+        sf.fit(TABLE[:rows], **options, checkpoint_every=0)
     assert np.isfinite(score(caught.value.model))
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     resumed = sf.fit(TABLE[:rows], **options, resume=True)
@@ -165,11 +145,11 @@ def test_python_gets_the_interrupt_with_the_model_and_resumes_exactly(rows, sign
 
 
 def test_the_callers_own_handler_stays_in_charge(signal_at):
-    signal_at(3, signal.SIGTERM)
-    received = []
+    signal_at(1, signal.SIGTERM)
+    received, options = [], {"effort": 0.03, "checkpoint": "state", "checkpoint_every": 0}
     before = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
     try:
-        assert "interrupted" not in sf.fit(TABLE, GIVEN, effort=0.003).record
+        assert "interrupted" not in sf.fit(TABLE, GIVEN, **options).record
     finally:
         signal.signal(signal.SIGTERM, before)
     assert received == [signal.SIGTERM]
@@ -196,4 +176,4 @@ def test_a_checkpoint_of_anything_else_is_refused_and_left_alone():
             sf.fit(table, **options | others)
     assert Path("state").read_bytes() == before
     with np.load("state", allow_pickle=False) as arrays:
-        assert all(arrays[name].dtype.kind in "fu" for name in arrays)
+        assert all(arrays[name].dtype.kind in "fiu" for name in arrays)

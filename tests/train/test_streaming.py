@@ -1,21 +1,20 @@
-import io
 import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 import threadpoolctl
-import torch
 
 import switchflow as sf
+from switchflow.data import shuffling, statistics
+from switchflow.data.shuffling import Shuffle
+from switchflow.data.sources import TableSource
+from switchflow.data.statistics import Statistics
+from switchflow.fitting.setup import Setup
+from switchflow.fitting.streaming import streamed
 from switchflow.tables.reading import TableFile
 from switchflow.tables.table import DataWarning
-from switchflow.train import census, shuffling
-from switchflow.train.census import Census
-from switchflow.train.shuffling import Shuffle
-from switchflow.train.sources import open_source
-from switchflow.train.team import ALONE
-from switchflow.train.trainer import Trainer
+from switchflow.workers import ALONE
 from tests.cli.running import error, run
 from tests.train.curved import curved, score, write_sorted
 
@@ -30,8 +29,8 @@ def _in_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def small_memory(monkeypatch):
     """Some thousand rows count as a large table."""
-    monkeypatch.setattr(census, "SAMPLE_ROWS", (3000, 3000))
-    monkeypatch.setattr(shuffling, "_CHUNK_ROWS", (2048, 2048))
+    monkeypatch.setattr(statistics, "SAMPLE_ROWS", (3000, 3000))
+    monkeypatch.setattr(shuffling, "_RUN_ROWS", (2048, 2048))
 
 
 @pytest.mark.parametrize("rows", [200, 20_000])
@@ -78,10 +77,10 @@ def test_the_encodings_know_what_only_one_row_holds(small_memory):
 def test_the_sample_of_a_weighted_table_stands_for_it(small_memory):
     x = np.random.default_rng(0).normal(size=200_000)
     weights = np.exp(2.5 * x) * 1e290
-    counted, _ = Census.take(open_source(x, None, None, weights, None, None), 0, ALONE)
-    sample, weights = counted.sample(3000), weights / weights.max()
+    counted = Statistics.of(TableSource.open(x, weights=weights), 0, ALONE)
+    sample, weights = counted.reservoir.sample(), weights / weights.max()
     assert len(sample) == 3000
-    mean = np.average(sample.x["x0"], weights=sample.weights)
+    mean = np.average(sample.columns["x0"], weights=sample.weights)
     assert mean == pytest.approx(np.average(x, weights=weights), abs=0.04)
     assert counted.effective_rows == pytest.approx(weights.sum() ** 2 / (weights @ weights))
 
@@ -121,24 +120,27 @@ def test_a_file_takes_names_and_not_arrays():
         sf.fit("t.csv", "kinds")
 
 
-def test_copies_of_a_held_out_row_are_never_trained_on(small_memory, monkeypatch):
+def streamed_and_held_out(table, effort):
+    """The distinct contexts that a streamed fit trains on, and those that validate it."""
+    source = TableSource.open(table, GIVEN)
+    counted = Statistics.of(source, 0, ALONE)
+    setup = Setup.of(source, counted, effort, seed=0)
+    with streamed(source, counted, setup, ALONE, seed=0) as lots:
+        trained = np.concatenate([lots(index, 2048).y for index in range(40)])
+    held = setup.rows[setup.validation[0]].y
+    return set(map(bytes, trained)), set(map(bytes, held)), setup.sizes
+
+
+def test_copies_of_a_held_out_row_are_never_trained_on(small_memory):
     table = pd.concat([curved(2000).assign(count=np.arange(2000) % 4)] * 5)
-    trained, judged, accumulate = set(), set(), Trainer.accumulate
-
-    def watch(trainer, batch):
-        trained.update(map(bytes, batch.contexts.numpy()))
-        judged.update(map(bytes, trainer.held_out.contexts.numpy()))
-        accumulate(trainer, batch)
-
-    monkeypatch.setattr(Trainer, "accumulate", watch)
-    sf.fit(table, GIVEN, effort=0.03)
-    assert len(judged) > 100
-    assert not trained & judged
-    assert len(trained | judged) == 2000
+    trained, held, _ = streamed_and_held_out(table, effort=1)
+    assert len(held) > 100
+    assert not trained & held
+    assert len(trained | held) == 2000
 
 
 def test_the_shuffle_mixes_sorted_rows_and_misses_none(small_memory):
-    shuffle = Shuffle(io.BytesIO(), 1)
+    shuffle = Shuffle(1, in_memory=True)
     shuffle.write(np.split(np.arange(50_001.0)[:, None], 21), 1.0, np.random.default_rng(0))
     chunks = [shuffle.chunk(index, 2048) for index in range(25)]
     assert len(np.unique(chunks)) == 50_001
@@ -147,15 +149,10 @@ def test_the_shuffle_mixes_sorted_rows_and_misses_none(small_memory):
         assert abs(counts / counts.mean() - 1).max() < 0.2
 
 
-def test_scratch_holds_no_more_rows_than_the_steps_use(small_memory, monkeypatch):
-    used, kept, accumulate, chunk = [], set(), Trainer.accumulate, Shuffle.chunk
-    monkeypatch.setattr(Shuffle, "chunk", lambda s, *a: kept.add(s.rows) or chunk(s, *a))
-    monkeypatch.setattr(
-        Trainer, "accumulate", lambda t, b: used.append(len(b.weights)) or accumulate(t, b)
-    )
-    sf.fit(curved(40_000), GIVEN, effort=0.004)
-    [rows] = kept
-    assert 0.9 * sum(used) < rows <= sum(used) < 20_000
+def test_scratch_holds_no_more_rows_than_the_steps_use(small_memory):
+    trained, _, sizes = streamed_and_held_out(curved(40_000), effort=0.004)
+    used = sizes.steps * sizes.batch
+    assert 0.9 * used < len(trained) <= used < 20_000
 
 
 def peak_bytes(work):
@@ -183,25 +180,10 @@ def test_a_table_in_memory_never_has_all_its_categories_expanded(small_memory):
     assert peak < 0.25 * 8 * 100 * 400_000
 
 
-def torch_settings():
-    pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
-    generators = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist()  # noqa: NPY002
-    modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype()
-    return torch.get_num_threads(), pools, generators, modes
-
-
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_the_callers_settings_neither_matter_nor_change(mode):
-    table, threads = curved(2000), torch.get_num_threads()
+def test_the_callers_blas_threads_neither_matter_nor_change():
+    table = curved(2000)
     expected = score(sf.fit(table, GIVEN, effort=0.04))
-    torch.set_default_dtype(torch.float64)
-    torch.set_num_threads(2)
-    try:
-        with mode(), threadpoolctl.threadpool_limits(2, "blas"):
-            before = torch_settings()
-            model = sf.fit(table, GIVEN, effort=0.04)
-            assert torch_settings() == before
-    finally:
-        torch.set_default_dtype(torch.float32)
-        torch.set_num_threads(threads)
-    assert score(model) == expected
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = threadpoolctl.threadpool_info()
+        assert score(sf.fit(table, GIVEN, effort=0.04)) == expected
+        assert threadpoolctl.threadpool_info() == before

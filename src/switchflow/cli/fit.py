@@ -1,7 +1,7 @@
 """`switchflow fit`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -9,9 +9,6 @@ from switchflow.cli.fit_files import FitFiles
 from switchflow.cli.messages import note, say
 from switchflow.cli.options import parse_interval, parse_pairs
 from switchflow.cli.tables import Reading, TablePath, reads_tables, split
-
-if TYPE_CHECKING:
-    from switchflow.tables.reading import TableFile
 
 
 @reads_tables
@@ -81,12 +78,13 @@ def fit(
     # Ending by an exception removes the copy of standard input.
     with files.kept_if_stopped():
         file = reading.open(table)
-    targets, givens, weight = _columns(file, split(target), split(given), weights)
-    kinds = {name: kind for spec, kind in kinds.items() for name in file.select([spec])}
 
     import switchflow as sf
+    from switchflow.data.sources import select_columns
     from switchflow.tables.table import listed
 
+    targets, givens, weight = select_columns(file, split(target), split(given), weights)
+    kinds = {name: kind for spec, kind in kinds.items() for name in file.select([spec])}
     ends = {name: pair for spec, pair in intervals.items() for name in file.select([spec])}
     with files.kept_if_stopped():
         model = sf.fit(
@@ -110,24 +108,3 @@ def fit(
         note("the model has no context; --given rest would use all the other columns")
     context = f" given {listed(givens, 6)}" if givens else ""
     say(f"Wrote {output}: {listed(targets, 6)}{context}, from {model.record['rows']:,} rows")
-
-
-def _columns(
-    file: "TableFile", target: list[str], given: list[str], weights: str | None
-) -> tuple[list[str], list[str], str | None]:
-    """The names of the targets, of the context and of the weights."""
-    from switchflow.tables.names import REST
-
-    sides = [target, given, [weights] if weights else []]
-    names = file.names([spec for side in sides for spec in side])
-    rest = None if file.has(REST) else REST
-    if rest in target and rest in given:
-        raise ValueError("only one of --target and --given can be 'rest'")
-    chosen = [file.select([spec for spec in side if spec != rest]) for side in sides]
-    taken = {name for side in chosen for name in side}
-    for side, specs in zip(chosen, sides, strict=True):
-        if rest in specs:
-            side += [name for name in names if name not in taken]
-    if len(chosen[2]) > 1:
-        raise ValueError(f"--weights takes one column, but {weights!r} means {len(chosen[2])}")
-    return chosen[0], chosen[1], next(iter(chosen[2]), None)

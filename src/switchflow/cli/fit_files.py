@@ -11,7 +11,7 @@ import typer
 
 from switchflow.cli.messages import note, say
 from switchflow.cli.options import check_model_output, check_output
-from switchflow.train import interrupts
+from switchflow.fitting import interrupts
 
 if TYPE_CHECKING:
     from switchflow.sampler.sampler import Sampler

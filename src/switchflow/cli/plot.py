@@ -224,18 +224,12 @@ def _axes(text: str) -> list[int]:
 
 def _rows(file: "TableFile", columns: Any) -> dict[str, Any]:
     """The table's rows, or a uniform sample of them, in memory that does not grow with the file."""
-    import numpy as np
-
+    from switchflow.data.reservoir import Reservoir
     from switchflow.sampler.streams import as_input, model_blocks
 
-    rng, keys = np.random.default_rng(0), np.empty(0)
-    kept: dict[str, Any] = {}
+    kept = Reservoir(_MOST_ROWS, salt=0)
     for block in model_blocks(file, columns):
-        keys = np.concatenate([keys, rng.random(len(block))])
-        chosen = np.sort(np.argsort(keys)[:_MOST_ROWS])
-        keys = keys[chosen]
-        for name, values in as_input(block.table).items():
-            kept[name] = np.concatenate([kept.get(name, values[:0]), values])[chosen]
-    if not len(keys):
+        kept.add_alike(block.table)
+    if not kept.offered:
         raise ValueError(f"{file.label} has no rows")
-    return kept
+    return as_input(kept.sample().columns)

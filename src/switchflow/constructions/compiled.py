@@ -14,8 +14,8 @@ from switchflow.laws import TransformedNormal, as_law
 from switchflow.maps.domain import Domain, Function, show, sobol
 from switchflow.maps.points import one_box
 from switchflow.maps.target import TargetMap
+from switchflow.sampler.encodings.bijections import Standard
 from switchflow.sampler.encodings.columns import Number, Target
-from switchflow.sampler.encodings.warps import Standard
 from switchflow.sampler.inputs import default_names
 from switchflow.sampler.sampler import Sampler
 

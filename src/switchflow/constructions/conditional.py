@@ -13,8 +13,8 @@ from switchflow.maps.domain import Domain, Function
 from switchflow.maps.points import InsideDensity, one_box
 from switchflow.progress import progress
 from switchflow.sampler.boxed import BoxSampler
+from switchflow.sampler.encodings.bijections import Standard
 from switchflow.sampler.encodings.columns import Number, Target
-from switchflow.sampler.encodings.warps import Standard
 from switchflow.sampler.inputs import default_names
 from switchflow.sampler.sampler import Sampler
 from switchflow.tables.table import DataWarning

@@ -87,13 +87,20 @@ class ConditionalControl:
         return len(self.layers[0].weight if self.layers else self.coupling)
 
     def then(self, other: "Control | ConditionalControl") -> "ConditionalControl":
-        """This control followed by `other`. Where both have layers, they must be the same ones."""
+        """This control followed by `other`, whose layers are added unless they are the same."""
         if isinstance(other, Control):
             other = ConditionalControl.ignoring_context(other, self.context_dim)
-        known = max(len(self.coupling), len(other.coupling))
-        parts = [np.pad(c.coupling, ((0, known - len(c.coupling)), (0, 0))) for c in (self, other)]
-        layers = self.layers or other.layers
-        return ConditionalControl(self.pieces.then(other.pieces), np.hstack(parts), layers)
+        layers, second = self.layers, other.coupling
+        if other.layers is not layers:
+            # The other's layers and pieces skip this one's units.
+            skipped = [self.context_dim] * (len(self.coupling) - self.context_dim)
+            second = np.insert(second, skipped, 0.0, axis=0)
+            for layer in other.layers:
+                layers += (layer._replace(weight=np.insert(layer.weight, skipped, 0.0, axis=0)),)
+        first = np.pad(self.coupling, ((0, len(second) - len(self.coupling)), (0, 0)))
+        return ConditionalControl(
+            self.pieces.then(other.pieces), np.hstack([first, second]), layers
+        )
 
     def pruned(self) -> "ConditionalControl":
         """The same flow without the pieces that never move a point or the units that none reads."""

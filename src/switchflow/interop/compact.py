@@ -9,7 +9,7 @@ from switchflow.flow.conditional import ConditionalControl
 
 
 @dataclass(frozen=True)
-class Block:
+class Submatrix:
     """The `rows` of a matrix on the features that are not zero, and their `values`.
 
     The features come in parts: the context, then each layer's units. `reads` has the same rows as
@@ -21,7 +21,7 @@ class Block:
     reads: list[tuple[int, Integers | None]]
 
     @classmethod
-    def of(cls, matrix: Floats, sizes: list[int]) -> "Block":
+    def of(cls, matrix: Floats, sizes: list[int]) -> "Submatrix":
         rows, used = np.flatnonzero(matrix.any(axis=1)), matrix.any(axis=1)
         parts = enumerate(np.split(used, np.cumsum(sizes)))
         reads = [(i, None if p.all() else np.flatnonzero(p)) for i, p in parts if p.any()]
@@ -32,8 +32,8 @@ class Block:
 class Compact:
     """Piece k's bias is raised by `sign[k]` times column `column[k]` of features @ `coupling`."""
 
-    layers: list[Block]
-    coupling: Block
+    layers: list[Submatrix]
+    coupling: Submatrix
     column: Integers
     sign: Floats
 
@@ -46,8 +46,10 @@ class Compact:
         _, first, column = np.unique(abs(keys), return_index=True, return_inverse=True)
         sign = np.where(keys < 0, -1.0, 1.0)
         sizes = [flow.context_dim, *(len(layer.bias) for layer in flow.layers)]
-        coupling = Block.of(flow.coupling[:, first] * sign[first], sizes)
-        return cls([Block.of(layer.weight, sizes) for layer in flow.layers], coupling, column, sign)
+        coupling = Submatrix.of(flow.coupling[:, first] * sign[first], sizes)
+        return cls(
+            [Submatrix.of(layer.weight, sizes) for layer in flow.layers], coupling, column, sign
+        )
 
     @property
     def choice(self) -> Integers:

@@ -5,20 +5,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
-from torch.distributions import Distribution
 
 from switchflow.extras import extra
-from switchflow.interop.torch import Flow, fit_embedding
-from switchflow.interop.torch.moving import array
+from switchflow.fitting.fit import fit
 from switchflow.sampler.sampler import Sampler
-from switchflow.train.fitting import fit
 
 with extra("sbi", "sbi"):
+    import torch
     from sbi.inference.posteriors import DirectPosterior
     from sbi.neural_nets.estimators import ConditionalDensityEstimator
     from sbi.utils.sbiutils import standardizing_net
+    from torch import Tensor, nn
+    from torch.distributions import Distribution
+
+    from switchflow.interop.torch import Flow, fit_embedding
+    from switchflow.interop.torch.moving import array
 
 _Z_SCORES = ("independent", "structured", "none")
 
@@ -41,7 +42,7 @@ class Estimator(ConditionalDensityEstimator):
         shape = (len(model.given_names),) if x_shape is None else x_shape
         super().__init__(flow, torch.Size([len(model.target_names)]), torch.Size(shape))
         self.embedding = embedding
-        self._fitted = np.empty(0, dtype=np.uint64)
+        self._fitted, self._is_new = np.empty(0, dtype=np.uint64), True
 
     @property
     def embedding_net(self) -> nn.Module | None:
@@ -68,6 +69,12 @@ class Estimator(ConditionalDensityEstimator):
         sbi trains on after the builder, and never goes back to the weights that it started from.
         On the same rows, Adam could only add noise and undo the fit's regularisation.
         """
+        if self._is_new and self._has_fitted(condition, input) > self._has_fitted(input, condition):
+            raise ValueError(
+                "builder() makes an estimator of the posterior, for NPE, but is being trained as "
+                "one of the likelihood: fit that with switchflow.fit(x, given=theta)"
+            )
+        self._is_new = False
         if not (self.training and self._has_fitted(input, condition)):
             return -self.log_prob(input[None], condition)[0]
         with torch.no_grad():

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from switchflow.arrays import Floats
+from switchflow.data.options import MIN_ROWS
+from switchflow.data.sources import read_weights
 from switchflow.extras import extra
+from switchflow.fitting.fit import fit
 from switchflow.sampler.distribution import even_points
 from switchflow.tables.frames import frame_library, named_columns
-from switchflow.train.columns.options import MIN_ROWS
-from switchflow.train.fitting import fit
-from switchflow.train.rows import read_weights
 
 with extra("sklearn", "scikit-learn"):
     from sklearn.base import BaseEstimator, RegressorMixin
@@ -135,8 +135,10 @@ def _targets(y: Any, least: int) -> Floats:
 
 
 def _weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
-    given = None if sample_weight is None else np.asarray(sample_weight)
-    weights = read_weights(given, rows, "sample_weight")
+    weights = np.ones(rows) if sample_weight is None else np.asarray(sample_weight, np.float64)
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight must have shape ({rows},), not {weights.shape}")
+    weights = read_weights(weights, "sample_weight")
     if not weights.any():
         raise ValueError("every sample_weight is zero")
     return weights

@@ -1,37 +1,65 @@
 """The flow of a batch whose biases differ from point to point, and its gradient.
 
-Arrays hold one coordinate in each row, and a multiple of `BATCH_STEP` points along the row. They
-are all float32 or all float64. Pieces last for unit time. Piece k's bias is b[k] plus a row of
-`offsets`; where there are fewer rows than pieces, consecutive pieces share one.
+Arrays hold one coordinate in each row, and whole tiles of points along the row. They are all
+float32 or all float64. Pieces last for unit time. Piece k's bias is b[k] plus a row of `offsets`;
+where there are fewer rows than pieces, consecutive pieces share one.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from switchflow.kernels.jit import kernel
+from switchflow.kernels.jit import in_place
 from switchflow.kernels.lanes import (
     BYTES,
+    REGISTER,
     add,
-    aligned_empty,
+    add_dot,
+    divide,
     fma,
-    inverse_root,
     load,
     multiply,
     relu,
     splat,
     store,
-    total,
+    take_total,
     where_positive,
 )
+from switchflow.kernels.matrices import aligned_zeros
 
-BATCH_STEP = BYTES // 4
+TILE = BYTES // 4
+"""A whole number of tiles, in either precision."""
 
 Array = np.ndarray
 
 
-@kernel
-def piece_terms(w: Array, a: Array) -> tuple[Array, Array, Array]:
-    """Each piece's increment u = w f(s), its s = a.w, and f(s) = expm1(s) / s with f'(s)."""
-    u, s, factors = np.empty_like(w), np.empty(len(w), w.dtype), np.empty((len(w), 2), w.dtype)
+class Pieces(NamedTuple):
+    """With s = a.w and f(s) = expm1(s) / s, a piece moves x by u z_+, where u = w f(s).
+
+    `factors` holds f(s) and f'(s). `backward` adds the gradients of b, s, a and u to `sums`.
+    """
+
+    w: Array
+    a: Array
+    b: Array
+    u: Array
+    s: Array
+    factors: Array
+    sums: Array
+
+    @classmethod
+    def of(cls, w: Array, a: Array, b: Array) -> "Pieces":
+        """Views of these weights, to `prepare` whenever they have changed."""
+        sums = aligned_zeros(len(w), 2 * w.shape[1] + 2, REGISTER // w.itemsize, dtype=w.dtype)
+        return cls(
+            w, a, b, np.empty_like(w), np.empty_like(b), np.empty((len(w), 2), w.dtype), sums
+        )
+
+
+@in_place
+def prepare(pieces: Pieces) -> None:
+    """Work out u, s and the factors."""
+    w, a, _, u, s, factors, _ = pieces
     for k in range(len(w)):
         stretch = 0.0
         for j in range(w.shape[1]):
@@ -46,99 +74,88 @@ def piece_terms(w: Array, a: Array) -> tuple[Array, Array, Array]:
         s[k], factors[k, 0], factors[k, 1] = stretch, factor, slope
         for j in range(w.shape[1]):
             u[k, j] = w[k, j] * factor
-    return u, s, factors
 
 
-@kernel
-def forward(
-    a: Array, b: Array, u: Array, s: Array, offsets: Array, x: Array, log_det: Array
-) -> Array:
-    """Move `x` in place and fill `log_det`. Returns every z = a.x + bias, tile by tile."""
+@in_place
+def forward(pieces: Pieces, offsets: Array, x: Array, log_det: Array, z: Array) -> None:
+    """Move `x` in place, fill `log_det`, and keep every z = a.x + bias for `backward`."""
+    _, a, b, u, s, _, _ = pieces
     (dim, count), lanes, sharing = x.shape, BYTES // x.itemsize, len(s) // len(offsets)
-    tile, z = aligned_empty(dim * lanes, x.dtype), aligned_empty(len(s) * count, x.dtype)
     for first in range(0, count, lanes):
-        for j in range(dim):
-            store(tile, j * lanes, load(x, j * count + first))
         volume = splat(x.dtype.type(0))
         for row in range(len(offsets)):
             for k in range(row * sharing, (row + 1) * sharing):
                 level = add(load(offsets, row * count + first), b[k])
                 for j in range(dim):
-                    level = fma(a[k, j], load(tile, j * lanes), level)
+                    level = fma(a[k, j], load(x, j * count + first), level)
                 store(z, first * len(s) + k * lanes, level)
                 volume = add(volume, where_positive(level, s[k]))
                 level = relu(level)
                 for j in range(dim):
-                    store(tile, j * lanes, fma(u[k, j], level, load(tile, j * lanes)))
+                    store(x, j * count + first, fma(u[k, j], level, load(x, j * count + first)))
         store(log_det, first, volume)
-        for j in range(dim):
-            store(x, j * count + first, load(tile, j * lanes))
-    return z
 
 
-@kernel
+@in_place
 def backward(
-    a: Array,
-    u: Array,
-    s: Array,
+    pieces: Pieces,
     z: Array,
-    moved: Array,
+    x: Array,
     x_grad: Array,
     log_det_grad: Array,
     smoothing: float,
     offsets_grad: Array,
-) -> tuple[Array, Array, Array, Array]:
-    """Pull `x_grad` back in place, add to `offsets_grad`, and return the gradients of b, a, u, s.
+) -> None:
+    """Take the moved `x` and its `x_grad` back in place, and add to `offsets_grad`.
 
     The log det s 1{z > 0} has no pointwise gradient in z, yet mass does cross the hyperplane as it
-    moves. So the indicator gets the derivative e^2 / (2 (z^2 + e^2)^1.5) with e = `smoothing`,
-    which estimates the gradient of the expected loss. With e = 0 the gradient is the pointwise one.
+    moves. So the indicator gets the derivative 2 h^3 / (pi (z^2 + h^2)^2), a bump of height
+    1 / (2 `smoothing`), which estimates the gradient of the expected loss. With no smoothing the
+    gradient is the pointwise one.
     """
-    (dim, count), lanes, sharing = moved.shape, BYTES // moved.itemsize, len(s) // len(offsets_grad)
-    b_grad, s_grad = np.zeros_like(s), np.zeros_like(s)
-    a_grad, u_grad = np.zeros_like(a), np.zeros_like(u)
-    point, pull = aligned_empty(dim * lanes, z.dtype), aligned_empty(dim * lanes, z.dtype)
+    _, a, _, u, s, _, sums = pieces
+    (dim, count), lanes, sharing = x.shape, BYTES // x.itemsize, len(s) // len(offsets_grad)
+    h = 4 / np.pi * smoothing
+    square, height = x.dtype.type(h * h), x.dtype.type(2 * h**3 / np.pi)
     for first in range(0, count, lanes):
-        for j in range(dim):
-            store(point, j * lanes, load(moved, j * count + first))
-            store(pull, j * lanes, load(x_grad, j * count + first))
         for k in range(len(s) - 1, -1, -1):
-            active = relu(load(z, first * len(s) + k * lanes))
-            level_grad = splat(z.dtype.type(0))
+            slot, kept = 2 * k * (dim + 1), first * len(s) + k * lanes
+            active = relu(load(z, kept))
+            add_dot(sums, slot + 1, where_positive(active, load(log_det_grad, first)), 1)
             for j in range(dim):
-                pulled = load(pull, j * lanes)
-                u_grad[k, j] += total(multiply(pulled, active))
-                level_grad = fma(u[k, j], pulled, level_grad)
+                at = j * count + first
+                add_dot(sums, slot + 2 + dim + j, load(x_grad, at), active)
                 # The point before this piece is recovered, not stored.
-                store(point, j * lanes, fma(-u[k, j], active, load(point, j * lanes)))
-            level_grad = where_positive(active, level_grad)
-            s_grad[k] += total(where_positive(active, load(log_det_grad, first)))
+                store(x, at, fma(-u[k, j], active, load(x, at)))
+            z_grad = multiply(u[k, 0], load(x_grad, first))
+            for j in range(1, dim):
+                z_grad = fma(u[k, j], load(x_grad, j * count + first), z_grad)
+            z_grad = where_positive(load(z, kept), z_grad)
             if smoothing > 0:
-                level = load(z, first * len(s) + k * lanes)
-                root = inverse_root(fma(level, level, smoothing**2))
-                bump = multiply(multiply(root, root), multiply(root, s[k] * smoothing**2 / 2))
-                level_grad = fma(bump, load(log_det_grad, first), level_grad)
-            b_grad[k] += total(level_grad)
+                distance = fma(load(z, kept), load(z, kept), square)
+                bump = divide(s[k] * height, multiply(distance, distance))
+                z_grad = fma(bump, load(log_det_grad, first), z_grad)
+            add_dot(sums, slot, z_grad, 1)
             at = k // sharing * count + first
-            store(offsets_grad, at, add(load(offsets_grad, at), level_grad))
+            store(offsets_grad, at, add(load(offsets_grad, at), z_grad))
             for j in range(dim):
-                a_grad[k, j] += total(multiply(level_grad, load(point, j * lanes)))
-                store(pull, j * lanes, fma(a[k, j], level_grad, load(pull, j * lanes)))
-        for j in range(dim):
-            store(x_grad, j * count + first, load(pull, j * lanes))
-    return b_grad, a_grad, u_grad, s_grad
+                at = j * count + first
+                add_dot(sums, slot + 2 + j, z_grad, load(x, at))
+                store(x_grad, at, fma(a[k, j], z_grad, load(x_grad, at)))
 
 
-@kernel
-def weight_gradients(
-    w: Array, a: Array, factors: Array, a_grad: Array, u_grad: Array, s_grad: Array
-) -> tuple[Array, Array]:
-    """The gradients of w and a, from those of a, u and s taken as independent. Works in place."""
+@in_place
+def add_weight_gradients(pieces: Pieces, w_grad: Array, a_grad: Array, b_grad: Array) -> None:
+    """Add the gradients of the weights from all `backward` passes since the last such call."""
+    w, a, _, _, _, factors, sums = pieces
+    dim = w.shape[1]
     for k in range(len(w)):
-        through_s = s_grad[k]
-        for j in range(w.shape[1]):
-            through_s += u_grad[k, j] * w[k, j] * factors[k, 1]
-        for j in range(w.shape[1]):
-            u_grad[k, j] = u_grad[k, j] * factors[k, 0] + through_s * a[k, j]
-            a_grad[k, j] += through_s * w[k, j]
-    return u_grad, a_grad
+        b_grad[k] += take_total(sums, 2 * k * (dim + 1))
+        through_s = take_total(sums, 2 * k * (dim + 1) + 1)
+        for j in range(dim):
+            u_grad = take_total(sums, 2 * k * (dim + 1) + 2 + dim + j)
+            w_grad[k, j] += u_grad * factors[k, 0]
+            through_s += u_grad * w[k, j] * factors[k, 1]
+        for j in range(dim):
+            w_grad[k, j] += through_s * a[k, j]
+            a_grad[k, j] += take_total(sums, 2 * k * (dim + 1) + 2 + j) + through_s * w[k, j]

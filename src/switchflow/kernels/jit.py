@@ -15,18 +15,45 @@ from switchflow.progress import announce
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # "contract" allows fused multiply-adds. The other fastmath flags may turn NaN into numbers.
-_OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
+_OPTIONS = {
+    "nogil": True,
+    "fastmath": {"contract"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: Any) -> Function:
     """Compile a serial loop that releases the GIL, cached on disk where a folder is writable.
 
     Indices are not checked, so callers check shapes. Only this folder's files key the cache, so a
     kernel's callees and constants must live here too.
     """
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(**_OPTIONS, **options)(function)
     dispatcher._cache = _Cache(function)
     return dispatcher
+
+
+def in_place(function: Function) -> Function:
+    """A `kernel` that makes no array. Counting references to views would triple its compilation."""
+    return kernel(function, _nrt=False)
+
+
+def inner(function: Function) -> Function:
+    """An `in_place` kernel that only other kernels call."""
+    return kernel(function, _nrt=False, no_cpython_wrapper=True)
+
+
+def in_place_for(signature: str) -> Callable[[Function], Function]:
+    """`in_place` for one signature. Callers convert to it, and so compile no further versions."""
+
+    def compiled(function: Function) -> Function:
+        dispatcher: Any = in_place(function)
+        dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        return dispatcher
+
+    return compiled
 
 
 @cache

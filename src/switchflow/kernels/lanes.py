@@ -23,12 +23,15 @@ _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else 
 BYTES = 512 if "+avx512f" in _FEATURES.split(",") else 256
 WIDTH = BYTES // 8
 """The points in a tile of float64; a tile of float32 has twice as many."""
+REGISTER = BYTES // 8
+LINE = 64
+"""The bytes of a cache line, which is the shorter vector that matrices are cut into."""
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype, self.count = dtype, BYTES * 8 // dtype.bitwidth
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: Any, size: int = BYTES) -> None:
+        self.dtype, self.count = dtype, size * 8 // dtype.bitwidth
+        super().__init__(f"Lanes({dtype}, {self.count})")
 
 
 @register_model(Lanes)
@@ -63,12 +66,23 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> 
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
 
-def _call(builder: Any, name: str, *operands: Any) -> Any:
+def _line_address(context: Any, builder: Any, kind: Any, matrix: Any, *index: Any) -> Any:
+    array = context.make_array(kind)(context, builder, matrix)
+    item = cgutils.get_item_pointer(context, builder, kind, array, index)
+    return builder.bitcast(item, context.get_value_type(Lanes(kind.dtype, LINE)).as_pointer())
+
+
+def _slot(context: Any, builder: Any, kind: Any, sums: Any, slot: Any) -> Any:
+    data = context.make_array(kind)(context, builder, sums).data
+    vector = context.get_value_type(Lanes(kind.dtype, REGISTER))
+    return builder.gep(builder.bitcast(data, vector.as_pointer()), [slot])
+
+
+def _fma(builder: Any, *operands: Any) -> Any:
     vector = operands[0].type
-    suffix = f"v{vector.count}f{BYTES * 8 // vector.count}"
-    signature = ir.FunctionType(vector, [vector] * len(operands))
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
-    return builder.call(function, operands)
+    name = f"llvm.fmuladd.v{vector.count}{vector.element.intrinsic_name}"
+    signature = ir.FunctionType(vector, [vector] * 3)
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
 
 
 @intrinsic
@@ -92,6 +106,32 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
 
 
 @intrinsic
+def load_line(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """`LINE` bytes of a matrix whose rows are contiguous, from that column on."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_line_address(context, builder, matrix, *values), align=4)
+
+    return Lanes(matrix.dtype, LINE)(matrix, types.intp, types.intp), generate
+
+
+@intrinsic
+def store_line(_: Any, matrix: Any, row: Any, column: Any, line: Any) -> Any:
+    """The inverse of `load_line`."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        builder.store(values[3], _line_address(context, builder, matrix, *values[:3]), align=4)
+
+    return types.none(matrix, types.intp, types.intp, line), generate
+
+
+@intrinsic
+def zeros_like(_: Any, value: Any) -> Any:
+    """Zero in each of as many lanes."""
+    return _elementwise(lambda _, lanes: lanes.type(None), value)
+
+
+@intrinsic
 def splat(_: Any, scalar: Any) -> Any:
     """A float in every lane."""
 
@@ -104,7 +144,7 @@ def splat(_: Any, scalar: Any) -> Any:
 @intrinsic
 def fma(_: Any, left: Any, right: Any, addend: Any) -> Any:
     """left * right + addend."""
-    return _elementwise(lambda builder, *v: _call(builder, "fmuladd", *v), left, right, addend)
+    return _elementwise(_fma, left, right, addend)
 
 
 @intrinsic
@@ -120,51 +160,80 @@ def add(_: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def divide(_: Any, left: Any, right: Any) -> Any:
+    """left / right."""
+    return _elementwise(lambda builder, *v: builder.fdiv(*v), left, right)
+
+
+def _maximum(builder: Any, value: Any, least: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", value, least), least, value)
+
+
+def _where_above(builder: Any, test: Any, threshold: Any, chosen: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", test, threshold), chosen, test.type(None))
+
+
+@intrinsic
+def maximum(_: Any, z: Any, least: Any) -> Any:
+    """max(z, least), keeping NaN."""
+    return _elementwise(_maximum, z, least)
+
+
+@intrinsic
 def relu(_: Any, z: Any) -> Any:
     """max(z, 0), keeping NaN."""
+    return _elementwise(lambda builder, v: _maximum(builder, v, v.type(None)), z)
 
-    def emit(builder: Any, value: Any) -> Any:
-        zero = value.type(None)
-        return builder.select(builder.fcmp_ordered("<", value, zero), zero, value)
 
-    return _elementwise(emit, z)
+@intrinsic
+def where_above(_: Any, z: Any, threshold: Any, value: Any) -> Any:
+    """`value` where z > threshold, and zero elsewhere."""
+    return _elementwise(_where_above, z, threshold, value)
 
 
 @intrinsic
 def where_positive(_: Any, z: Any, value: Any) -> Any:
     """`value` where z > 0, and zero elsewhere."""
-
-    def emit(builder: Any, test: Any, chosen: Any) -> Any:
-        zero = test.type(None)
-        return builder.select(builder.fcmp_ordered(">", test, zero), chosen, zero)
-
-    return _elementwise(emit, z, value)
+    return _elementwise(lambda builder, z, v: _where_above(builder, z, z.type(None), v), z, value)
 
 
 @intrinsic
-def inverse_root(_: Any, value: Any) -> Any:
-    """1 / sqrt(value)."""
+def add_dot(_: Any, sums: Any, slot: Any, left: Any, right: Any) -> Any:
+    """Add the lanes' dot product to a slot of `sums`, as `REGISTER` bytes of partial sums.
 
-    def emit(builder: Any, operand: Any) -> Any:
-        ones = operand.type([1.0] * operand.type.count)
-        return builder.fdiv(ones, _call(builder, "sqrt", operand))
-
-    return _elementwise(emit, value)
-
-
-@intrinsic
-def total(_: Any, value: Any) -> Any:
-    """The sum over the lanes."""
+    Adding across a register costs more than the products do, so that waits for the last tile.
+    """
+    short = Lanes(sums.dtype, REGISTER)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        vector = values[0]
+        address = _slot(context, builder, sums, *values[:2])
+        vector, indices = context.get_value_type(short), ir.VectorType(ir.IntType(32), short.count)
+        factors = values[2], _broadcast(context, builder, values[3], right, left)
+        # Two chains, so that one multiply-add need not wait for the last.
+        chains = [builder.load(address, align=4), vector([-0.0] * short.count)]
+        for i, first in enumerate(range(0, left.count, short.count)):
+            part = indices(list(range(first, first + short.count)))
+            parts = (builder.shuffle_vector(factor, factor, part) for factor in factors)
+            chains[i % 2] = _fma(builder, *parts, chains[i % 2])
+        builder.store(builder.fadd(*chains), address, align=4)
+
+    return types.none(sums, types.intp, left, right), generate
+
+
+@intrinsic
+def take_total(_: Any, sums: Any, slot: Any) -> Any:
+    """What `add_dot` has added to a slot, which is cleared."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        vector = builder.load(address := _slot(context, builder, sums, *values), align=4)
+        builder.store(vector.type(None), address, align=4)
         while (half := vector.type.count // 2) > 0:
             indices = ir.VectorType(ir.IntType(32), half)
             halves = [indices(list(range(first, first + half))) for first in (0, half)]
             vector = builder.fadd(*(builder.shuffle_vector(vector, vector, h) for h in halves))
         return builder.extract_element(vector, ir.IntType(32)(0))
 
-    return value.dtype(value), generate
+    return sums.dtype(sums, types.intp), generate
 
 
 @intrinsic

@@ -1,51 +1,53 @@
-"""A batch through each unit's linear spline, and its gradient. Arrays are as in `gradient`.
+"""The conditioner's activations, and their gradient. Each row is a point, in whole lines.
 
-Unit j is the sum over m of `gains[j, m]` (z - `knots[m]`)_+, less its value at z = 0.
+Unit j is the linear spline sum_m `gains[m, j]` (z - `knots[m]`)_+, less its value at z = 0. A term
+is then max(z, knot) - max(0, knot).
 """
 
 import numpy as np
 
-from switchflow.kernels.jit import kernel
+from switchflow.kernels.jit import in_place
 from switchflow.kernels.lanes import (
-    BYTES,
+    LINE,
     add,
     fma,
-    load,
+    load_line,
+    maximum,
     multiply,
-    relu,
-    splat,
-    store,
-    total,
-    where_positive,
+    store_line,
+    where_above,
+    zeros_like,
 )
 
 Array = np.ndarray
 
 
-@kernel
-def forward(levels: Array, knots: Array, gains: Array, units: Array) -> None:
-    """Fill `units` from their `levels`."""
-    count, lanes, zero = levels.shape[1], BYTES // levels.itemsize, levels.dtype.type(0)
-    for j in range(len(levels)):
-        at_zero = zero
+@in_place
+def forward(inputs: Array, knots: Array, gains: Array, units: Array) -> None:
+    """Fill the first columns of `units` from their pre-activations, `inputs`."""
+    for j in range(0, inputs.shape[1], LINE // inputs.itemsize):
+        offset = zeros_like(load_line(gains, 0, j))
         for m in range(len(knots)):
-            at_zero += gains[j, m] * max(-knots[m], zero)
-        for at in range(j * count, (j + 1) * count, lanes):
-            level, value = load(levels, at), splat(-at_zero)
+            offset = fma(-max(knots[m], 0), load_line(gains, m, j), offset)
+        for row in range(len(inputs)):
+            z, value = load_line(inputs, row, j), offset
             for m in range(len(knots)):
-                value = fma(gains[j, m], relu(add(level, -knots[m])), value)
-            store(units, at, value)
+                value = fma(load_line(gains, m, j), maximum(z, knots[m]), value)
+            store_line(units, row, j, value)
 
 
-@kernel
-def backward(levels: Array, knots: Array, gains: Array, pull: Array, gains_grad: Array) -> None:
-    """Pull the units' gradient back to their levels in place, and add to `gains_grad`."""
-    count, lanes, zero = levels.shape[1], BYTES // levels.itemsize, levels.dtype.type(0)
-    for j in range(len(levels)):
-        for at in range(j * count, (j + 1) * count, lanes):
-            level, pulled, slope = load(levels, at), load(pull, at), splat(zero)
+@in_place
+def backward(inputs: Array, knots: Array, gains: Array, cotangents: Array, grad: Array) -> None:
+    """Take the units' `cotangents` back to their inputs in place, and add to the gains' `grad`."""
+    for j in range(0, inputs.shape[1], LINE // inputs.itemsize):
+        total = zeros_like(load_line(gains, 0, j))
+        for row in range(len(inputs)):
+            z, cotangent = load_line(inputs, row, j), load_line(cotangents, row, j)
+            total, slope = add(total, cotangent), zeros_like(z)
             for m in range(len(knots)):
-                beyond = relu(add(level, -knots[m]))
-                slope = add(slope, where_positive(beyond, gains[j, m]))
-                gains_grad[j, m] += total(multiply(add(beyond, -max(-knots[m], zero)), pulled))
-            store(pull, at, multiply(pulled, slope))
+                knot = knots[m]
+                slope = add(slope, where_above(z, knot, load_line(gains, m, j)))
+                store_line(grad, m, j, fma(maximum(z, knot), cotangent, load_line(grad, m, j)))
+            store_line(cotangents, row, j, multiply(cotangent, slope))
+        for m in range(len(knots)):
+            store_line(grad, m, j, fma(-max(knots[m], 0), total, load_line(grad, m, j)))

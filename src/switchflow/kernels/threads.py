@@ -6,9 +6,13 @@ serial, release the GIL, and share their rows out here.
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _worker = threading.local()
 
@@ -31,19 +35,17 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def for_each_chunk(work: Callable[[int, int], object], rows: int, chunk: int) -> None:
-    """Call `work(start, stop)` on consecutive chunks of `rows`, on all threads.
-
-    The chunks do not depend on the number of threads. A call from inside `work` runs in place.
-    """
-    spans = [(start, min(start + chunk, rows)) for start in range(0, rows, chunk)]
-    if len(spans) < 2 or getattr(_worker, "in_pool", False) or (threads := thread_count()) == 1:
-        for span in spans:
-            work(*span)
-        return
-    jobs = [_pool(threads).submit(work, *span) for span in spans]
+def in_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`work` on each item, on all threads. A call from inside `work` runs in place."""
+    if len(items) < 2 or getattr(_worker, "in_pool", False) or (threads := thread_count()) == 1:
+        return [work(item) for item in items]
+    jobs = [_pool(threads).submit(work, item) for item in items]
     try:
-        for job in jobs:
-            job.result()
+        return [job.result() for job in jobs]
     finally:
         wait([job for job in jobs if not job.cancel()])
+
+
+def for_each_chunk(work: Callable[[int, int], object], rows: int, chunk: int) -> None:
+    """Call `work(start, stop)` on chunks of `rows`, which do not depend on the threads."""
+    in_threads(lambda start: work(start, min(start + chunk, rows)), range(0, rows, chunk))

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 from switchflow.arrays import Floats
 from switchflow.files import PathLike, atomic_write
-from switchflow.sampler.encodings.columns import Category, Constant, Given
+from switchflow.sampler.encodings.columns import Given
 from switchflow.sampler.sampler import Sampler
 from switchflow.tables.table import listed, require_names
 
@@ -76,9 +76,9 @@ def one_context(model: Sampler, given: Any) -> Floats:
 def describe_context(columns: Sequence[Given], values: Floats, most: int = 4) -> str:
     """Such as "species = Gentoo, year = 2009"."""
     words = [
-        f"{c.name} = {c.labels[int(value)] if isinstance(c, Category) else format(value, '.4g')}"
+        f"{c.name} = {c.labels[int(value)] if c.labels else format(value, '.4g')}"
         for c, value in zip(columns, values, strict=True)
-        if not isinstance(c, Constant)
+        if not c.ignored
     ]
     return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
 

@@ -96,7 +96,7 @@ def _edges(column: Target, draws: Floats, data: Floats, truth: Floats) -> Floats
     ends = [np.quantile(values, [0.001, 0.999]) for values in (draws, data, truth) if len(values)]
     low, high = np.min(ends), np.max(ends)
     margin = 0.04 * (high - low) or 0.5
-    if grid := getattr(column.cells, "grid", None):
+    if grid := getattr(column.bins, "grid", None):
         width = grid.spacing * np.ceil(((high - low) / grid.spacing + 1) / _BINS)
         first = grid.snap(np, low) - grid.spacing / 2 - width
         return first + width * np.arange((high - first) // width + 3)

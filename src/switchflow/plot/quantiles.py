@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from switchflow.arrays import Floats
 from switchflow.plot import figures
 from switchflow.plot.figures import DATA, shade
-from switchflow.sampler.encodings.columns import Category, Constant, Given, Number
-from switchflow.sampler.encodings.warps import warp_inverse
+from switchflow.sampler.encodings.bijections import chain_inverse
+from switchflow.sampler.encodings.columns import Given, Number
 from switchflow.sampler.inputs import read_rows
 from switchflow.sampler.sampler import Sampler
 from switchflow.tables.table import listed, require_names
@@ -55,14 +55,14 @@ def bands(
     places = _places(column, y[:, k])
     contexts = np.tile(held, (len(places), 1))
     contexts[:, k] = places
-    own = _own_medians(contexts, columns, k, at or {}, y) if isinstance(column, Category) else []
+    own = _own_medians(contexts, columns, k, at or {}, y) if column.labels else []
     levels = np.array([0.5, *((1 + side * share) / 2 for share in _BANDS for side in (-1, 1))])
     quantiles = model.distribution.quantile(levels, contexts)
     quantiles[(model.givens.outside(contexts) & model.givens.strict).any(axis=1)] = np.nan
 
     figure, axes = figures.panels(len(shown), 1, (6.4, 1.6 + 2.3 * len(shown)), sharex=True)
     dots = figures.some_rows(np.column_stack([x, y[:, k]]))
-    if isinstance(column, Category):
+    if column.labels:
         dots[:, -1] += np.random.default_rng(0).uniform(-0.25, 0.25, len(dots))
         axes[-1, 0].set_xticks(places, column.labels, rotation=90 * (len(places) > 6))
         places, quantiles = _as_boxes(places, quantiles)
@@ -84,7 +84,7 @@ def bands(
 
 
 def _place(model: Sampler, against: str | None) -> int:
-    varying = [c.name for c in model.givens.columns if not isinstance(c, Constant)]
+    varying = [c.name for c in model.givens.columns if not c.ignored]
     if not varying:
         raise ValueError("the model has no context that varies, so it has no bands: draw a corner")
     if against is None and len(varying) > 1:
@@ -111,12 +111,11 @@ def _held(model: Sampler, k: int, at: dict[str, Any], y: Floats) -> tuple[Floats
             held[j] = read_rows({column.name: at[column.name]}, [column], "given")[0].item()
         else:
             held[j] = _typical(column, y[matching, j])
-        if j != k and isinstance(column, Category):
+        if j != k and column.labels:
             matching &= y[:, j] == held[j]
     # The sampler refuses an empty value, and warns of one beyond its range.
     labelled = [
-        c.labels[int(v)] if isinstance(c, Category) and v >= 0 else v
-        for c, v in zip(columns, held, strict=True)
+        c.labels[int(v)] if c.labels and v >= 0 else v for c, v in zip(columns, held, strict=True)
     ]
     if at:
         model.read_contexts(dict(zip(model.given_names, labelled, strict=True)))
@@ -134,18 +133,18 @@ def _own_medians(
 
 
 def _typical(column: Given, values: Floats) -> float:
-    if isinstance(column, Category):
+    if column.labels:
         return float(np.bincount(values.astype(np.int64), minlength=1).argmax())
     if not isinstance(column, Number):
         return column.low
     if len(values):
         return float(np.median(values).clip(column.low, column.high))
     middle = (column.low + column.high) / 2
-    return middle if column.strict else float(warp_inverse(np, column.warps, np.zeros(())))
+    return middle if column.strict else float(chain_inverse(np, column.bijections, np.zeros(())))
 
 
 def _places(column: Given, values: Floats) -> Floats:
-    if isinstance(column, Category):
+    if column.labels:
         if column.width > _MOST_LABELS:
             raise ValueError(f"bands shows up to {_MOST_LABELS} categories, not {column.width}")
         return np.arange(column.width, dtype=np.float64)

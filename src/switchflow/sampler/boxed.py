@@ -11,7 +11,7 @@ from switchflow.arrays import Floats, Mask
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.gridded import GriddedControl
 from switchflow.sampler.encodings.columns import Given, Target
-from switchflow.sampler.encodings.sides import Givens
+from switchflow.sampler.encodings.sides import ContextColumns
 from switchflow.sampler.sampler import Sampler
 
 
@@ -39,7 +39,7 @@ class BoxSampler(Sampler):
         self.distribution = replace(self.distribution, givens=self.givens)
 
 
-class _PartialGivens(Givens):
+class _PartialGivens(ContextColumns):
     def __init__(self, columns: Sequence[Given], nodes: list[Floats], refused: list[int]) -> None:
         super().__init__(columns)
         self._inner = [axis[1:-1] for axis in nodes]

@@ -82,7 +82,7 @@ def check_results(model: Sampler | Control) -> None:
         y = np.empty((_TRIALS, len(model.given_names)))
         for values, column in zip(y.T, model.givens.columns, strict=True):
             shares = rng.random(_TRIALS)
-            if labels := getattr(column, "labels", ()):
+            if labels := column.labels:
                 values[:] = np.floor(shares * len(labels))
             else:
                 values[:] = (1 - shares) * column.low + shares * column.high

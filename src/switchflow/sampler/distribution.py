@@ -9,18 +9,18 @@ import numpy as np
 from switchflow.arrays import Floats, Integers
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.kernels.threads import for_each_chunk
-from switchflow.sampler.encodings.sides import Givens, Targets
-from switchflow.sampler.encodings.warps import warp_forward
+from switchflow.sampler.encodings.bijections import chain_forward
+from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
 from switchflow.sampler.noise import BLOCK, Base, noise
 
-CELL_POINTS = 64
-"""Points over which the density is averaged in a cell, where there are several targets."""
+BIN_POINTS = 64
+"""Points over which the density is averaged in a bin, where there are several targets."""
 MARGINAL_DRAWS = 8192
 """Draws behind a quantile or distribution function, where there are several targets."""
 
-# A cell narrower than this on the flow's side, where columns have unit spread, is scored at its
+# A bin narrower than this on the flow's side, where columns have unit spread, is scored at its
 # centre alone.
-_NARROW_CELL = 0.01
+_NARROW_BIN = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +31,8 @@ class Distribution:
     """
 
     flow: ConditionalControl
-    targets: Targets
-    givens: Givens
+    targets: TargetColumns
+    givens: ContextColumns
     base: Base
 
     @property
@@ -59,7 +59,7 @@ class Distribution:
         return long.reshape(len(y), n, self.dim)
 
     def log_prob(self, x: Floats, y: Floats) -> Floats:
-        """The log density of each row, or the log of its cell's mass over the grid's step."""
+        """The log density of each row, or the log of its bin's mass over the grid's step."""
         return _by_chunk(self._log_prob, x, y, np.empty(len(x)), self._chunk(len(y) > 1))
 
     def cdf(self, x: Floats, y: Floats) -> Floats:
@@ -81,8 +81,8 @@ class Distribution:
         """The (m, len(q), d) quantiles of each target."""
         if self.dim == 1:
             # A flow on the line is increasing, so it takes quantiles to quantiles.
-            # A level at a cell's very top belongs to that cell, whichever way it was rounded.
-            levels = q * (1 - 1e-9) if self.targets.cells else q
+            # A level at a bin's very top belongs to that bin, whichever way it was rounded.
+            levels = q * (1 - 1e-9) if self.targets.bins else q
             return self.push(self.base.quantile(levels)[:, None], y)
         z, ranks = self._marginal_noise(), np.ceil(q * MARGINAL_DRAWS).astype(np.int64) - 1
         out = np.empty((len(y), len(q), self.dim))
@@ -114,19 +114,19 @@ class Distribution:
         return self.flow.reversed.move(u, contexts, edges, with_log_det=True)
 
     def log_density_at(
-        self, x: Floats, contexts: Floats, repeats: int = 1, jitter: Floats | float = 0.5
+        self, x: Floats, contexts: Floats, repeats: int = 1, fraction: Floats | float = 0.5
     ) -> Floats:
-        """The log density at one place in each row's cell, by default its centre.
+        """The log density at one place in each row's bin, by default its centre.
 
         The contexts are encoded, and each has `repeats` rows of `x`. The support is not checked.
         """
-        u, log_jacobian = self.targets.encode(x, jitter)
+        u, log_jacobian = self.targets.encode(x, fraction)
         z, log_det = self._pull(u, contexts, repeats)
         return self.base.log_density(z) + log_det + log_jacobian
 
-    def _log_mean_density(self, x: Floats, contexts: Floats, jitter: Floats) -> Floats:
-        """The log of the density's mean over each row's cell, at the given points of the cell."""
-        count, places = len(jitter), np.tile(jitter, (len(x), 1))
+    def _log_mean_density(self, x: Floats, contexts: Floats, fraction: Floats) -> Floats:
+        """The log of the density's mean over each row's bin, at the given points of the bin."""
+        count, places = len(fraction), np.tile(fraction, (len(x), 1))
         terms = self.log_density_at(x.repeat(count, axis=0), contexts, count, places).reshape(
             -1, count
         )
@@ -135,49 +135,51 @@ class Distribution:
 
     def _log_prob(self, x: Floats, y: Floats) -> Floats:
         contexts = self.givens.encode(y)
-        if self.targets.cells:
-            scores = self._log_prob_of_cells(x, contexts)
+        if self.targets.bins:
+            scores = self._log_prob_of_bins(x, contexts)
         else:
             scores = self.log_density_at(x, contexts)
         # NaN comes only from overflow, at a value too far out to have any density in float64.
         scores[self.targets.impossible(x) | np.isnan(scores)] = -np.inf
         return scores
 
-    def _log_prob_of_cells(self, x: Floats, contexts: Floats) -> Floats:
+    def _log_prob_of_bins(self, x: Floats, contexts: Floats) -> Floats:
         low, high = self._encoded_edges(x)
-        wide = (high - low).max(axis=1) > (0 if self.dim == 1 else _NARROW_CELL)
+        wide = (high - low).max(axis=1) > (0 if self.dim == 1 else _NARROW_BIN)
         scores = np.empty(len(x))
         scores[~wide] = self.log_density_at(x[~wide], _rows(contexts, ~wide))
         if self.dim == 1:
             ends = self._noise_at(np.hstack([low, high])[wide], _rows(contexts, wide))
-            scores[wide] = self.base.log_mass(*ends.T) - np.log(self.targets.cells[0].unit)
+            scores[wide] = self.base.log_mass(*ends.T) - np.log(self.targets.bins[0].unit)
             return scores
-        jitter = even_points(CELL_POINTS, len(self.targets.cells))
+        fraction = even_points(BIN_POINTS, len(self.targets.bins))
         rows = np.flatnonzero(wide)
-        for start in range(0, len(rows), BLOCK // CELL_POINTS):
-            part = rows[start : start + BLOCK // CELL_POINTS]
-            scores[part] = self._log_mean_density(x[part], _rows(contexts, part), jitter)
+        for start in range(0, len(rows), BLOCK // BIN_POINTS):
+            part = rows[start : start + BLOCK // BIN_POINTS]
+            scores[part] = self._log_mean_density(x[part], _rows(contexts, part), fraction)
         return scores
 
     def _exact_cdf(self, x: Floats, y: Floats) -> Floats:
         column = self.targets.columns[0]
-        if grid := getattr(column.cells, "grid", None):
+        if grid := getattr(column.bins, "grid", None):
             # Between two points of a grid, the distribution function keeps the lower one's value.
             x = grid.snap(np, x - grid.spacing * (0.5 - 1e-6))
         shares = self.base.cdf(self._noise_at(self._encoded_edges(x)[1], self.givens.encode(y)))
         below, above = column.beyond(x)
-        if column.low is not None and not column.cells:
+        if column.low is not None and not column.bins:
             below |= x == column.low
         if column.high is not None:
             above |= x == column.high
         return np.where(below, 0.0, np.where(above, 1.0, shares))
 
     def _encoded_edges(self, x: Floats) -> tuple[Floats, Floats]:
-        """Both ends of each value's cell on the flow's side."""
+        """Both ends of each value's bin on the flow's side."""
         ends = np.empty((2, *x.shape))
         for j, column in enumerate(self.targets.columns):
-            edges = np.array(column.cells.edges(x[:, j]) if column.cells else [x[:, j]] * 2)
-            ends[:, :, j] = np.where(np.isinf(edges), edges, warp_forward(np, column.warps, edges))
+            edges = np.array(column.bins.edges(x[:, j]) if column.bins else [x[:, j]] * 2)
+            ends[:, :, j] = np.where(
+                np.isinf(edges), edges, chain_forward(np, column.bijections, edges)
+            )
         return ends[0], ends[1]
 
     def _noise_at(self, u: Floats, contexts: Floats) -> Floats:
@@ -207,7 +209,7 @@ def _by_chunk(
 
 @cache
 def even_points(count: int, dim: int) -> Floats:
-    """Sobol points at the centres of their cells of the unit cube."""
+    """Sobol points at the centres of their bins of the unit cube."""
     from scipy.stats import qmc
 
     return (np.floor(qmc.Sobol(dim, rng=0).random(count) * count) + 0.5) / count

@@ -6,16 +6,10 @@ from typing import Any
 import numpy as np
 
 from switchflow.arrays import Floats
-from switchflow.sampler.encodings.columns import Category, Constant, Given, Target
+from switchflow.data.arguments import default_names
+from switchflow.sampler.encodings.columns import Given, Target
 from switchflow.tables.frames import frame_library, is_single_row, named_columns, to_array, to_table
 from switchflow.tables.table import Table, count_rows, listed, require_names
-
-PREFIXES = {"x": "x", "given": "y"}
-
-
-def default_names(argument: str, count: int) -> list[str]:
-    """The names of the columns of a plain array: x0, x1, ... or y0, y1, ..."""
-    return [f"{PREFIXES[argument]}{j}" for j in range(count)]
 
 
 def read_rows(values: Any, columns: Sequence[Target | Given], argument: str) -> tuple[Floats, bool]:
@@ -26,7 +20,7 @@ def read_rows(values: Any, columns: Sequence[Target | Given], argument: str) -> 
     """
     names = [column.name for column in columns]
     if values is None:
-        if any(not isinstance(column, Constant) for column in columns):
+        if any(not column.ignored for column in columns):
             raise ValueError(f"{argument} is missing: the model needs {listed(names)}")
         values = {}
     named = named_columns(values, names)
@@ -45,7 +39,7 @@ def read_rows(values: Any, columns: Sequence[Target | Given], argument: str) -> 
             f"{argument} must have shape ({len(columns)},) for one row or (rows, {len(columns)}), "
             f"not {array.shape}; the model's columns are {listed(names) or 'none'}"
         )
-    if array.dtype == object or any(isinstance(column, Category) for column in columns):
+    if array.dtype == object or any(column.labels for column in columns):
         array = table_matrix(to_table(dict(zip(names, array.T, strict=True)), names), columns)
     return array, single
 
@@ -64,6 +58,6 @@ def _read_named(
     names = [column.name for column in columns]
     if named and not columns:
         raise ValueError(f"the model has no context, but {argument} holds {listed(list(named))}")
-    require_names([c.name for c in columns if not isinstance(c, Constant)], list(named))
+    require_names([c.name for c in columns if not c.ignored], list(named))
     present = {name: named[name] for name in names if name in named}
     return table_matrix(to_table(present, present), columns), is_single_row(present)

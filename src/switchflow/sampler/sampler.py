@@ -16,10 +16,10 @@ from switchflow.flow.model_file import write_model
 from switchflow.sampler.distribution import Distribution
 from switchflow.sampler.encodings.columns import Given, Target
 from switchflow.sampler.encodings.schema import to_json
-from switchflow.sampler.encodings.sides import Givens, Targets
+from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
 from switchflow.sampler.inputs import read_rows
 from switchflow.sampler.noise import BASES, entropy
-from switchflow.tables.frames import frame_library, make_frame, named_columns, require_one_order
+from switchflow.tables.frames import collected, frame_library, make_frame, named_columns
 from switchflow.tables.table import DataWarning, describe_gaps, refuse_cells
 
 Seed = int | np.random.Generator | None
@@ -48,7 +48,7 @@ class Sampler:
         record: Mapping[str, Any] | None = None,
     ) -> None:
         self.flow, self.base, self.record = flow, base, dict(record or {})
-        self.targets, self.givens = Targets(targets), Givens(givens)
+        self.targets, self.givens = TargetColumns(targets), ContextColumns(givens)
         self.target_names, self.given_names = self.targets.names, self.givens.names
         if (len(targets), self.givens.width) != (flow.pieces.dim, flow.context_dim):
             raise ValueError("the flow's dimensions do not match the columns")
@@ -199,7 +199,7 @@ class Sampler:
         Warns with a count by column of the rest. One context stays one row. An infinite target is
         empty too, unless `infinite`.
         """
-        require_one_order(x, given)
+        x, given = collected(x, given)
         if given is None and not set(self.given_names).isdisjoint(
             named_columns(x, self.given_names) or ()
         ):

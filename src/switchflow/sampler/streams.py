@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from switchflow.arrays import Floats, Mask
-from switchflow.sampler.encodings.columns import Category, Constant, Given, Target
+from switchflow.sampler.encodings.columns import Given, Target
 from switchflow.sampler.sampler import Sampler
 from switchflow.tables.reading import Block, TableFile
 from switchflow.tables.table import CellError, DataWarning, Table, Text, describe_gaps, is_empty
@@ -97,9 +97,9 @@ def model_blocks(
 ) -> Iterator[Block]:
     """The file's blocks, each column read as the model knows it. An ignored one may be absent."""
     file.names([column.name for column in columns])
-    absent = [c for c in columns if isinstance(c, Constant) and not file.has(c.name)]
+    absent = [c for c in columns if c.ignored and not file.has(c.name)]
     names = [column.name for column in columns if column not in absent]
-    labels = {column.name: column.labels for column in columns if isinstance(column, Category)}
+    labels = {column.name: column.labels for column in columns if column.labels}
     for block in file.blocks(names, numbers=names, labels=labels, copies=copies):
         block.table.update({column.name: np.full(len(block), column.low) for column in absent})
         yield block
@@ -109,11 +109,9 @@ def model_pairs(
     model: Sampler, file: TableFile, tally: Tally, copies: Sequence[str] = ()
 ) -> Iterator[Pairs]:
     """The file's rows for scoring. Those with an empty cell are counted in `tally`."""
-    columns = [*model.targets.columns, *model.givens.columns]
+    columns: list[Target | Given] = [*model.targets.columns, *model.givens.columns]
     for block in model_blocks(file, columns, copies):
-        gaps = {
-            c.name: is_empty(block.table[c.name]) for c in columns if not isinstance(c, Constant)
-        }
+        gaps = {c.name: is_empty(block.table[c.name]) for c in columns if not c.ignored}
         complete = ~np.any(list(gaps.values()), axis=0)
         tally.rows += len(block)
         tally.dropped += int((~complete).sum())

@@ -56,8 +56,11 @@ def named_columns(values: Any, wanted: Sequence[str] = ()) -> dict[str, Any] | N
     return {str(column.name): column for column in series}
 
 
-def require_one_order(*parts: Any) -> None:
-    """Refuse pandas objects that hold the same rows in different orders: rows pair by position."""
+def collected(*parts: Any) -> list[Any]:
+    """Arguments whose rows pair by position, each lazy frame run once: its order may not repeat.
+
+    Pandas objects that hold the same rows in different orders are refused.
+    """
     is_pandas = nw.dependencies.is_pandas_dataframe, nw.dependencies.is_pandas_series
     indexes = [part.index for part in parts if any(test(part) for test in is_pandas)]
     for one, other in pairwise(indexes):
@@ -66,6 +69,8 @@ def require_one_order(*parts: Any) -> None:
                 "the indexes hold the same rows in different orders, and rows are paired by "
                 "position: sort both with sort_index(), or drop them with reset_index(drop=True)"
             )
+    frames = {key: _wrapped(part) for key, part in {id(part): part for part in parts}.items()}
+    return [part if (own := frames[id(part)]) is None else own.to_native() for part in parts]
 
 
 def is_single_row(columns: Mapping[str, Any]) -> bool:

@@ -130,7 +130,7 @@ def joined(parts: Sequence[Any]) -> Any:
     if parts and isinstance(parts[0], Times):
         return replace(parts[0], values=np.concatenate([part.values for part in parts]))
     if not any(isinstance(part, Text) for part in parts):
-        return np.concatenate([np.empty(0), *parts])
+        return np.concatenate(parts) if parts else np.empty(0)
     seen: dict[str, int] = {}
     codes = [
         np.array([*(seen.setdefault(label, len(seen)) for label in text.labels), -1])[text.codes]

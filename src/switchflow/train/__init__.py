@@ -1,1 +1,1 @@
-"""Maximum likelihood. It needs PyTorch; the `Sampler` that it returns does not."""
+"""Optimising: the network, its optimiser, the one loop, and early stopping."""

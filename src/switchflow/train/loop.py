@@ -1,96 +1,78 @@
-"""The training loop, and the settings of PyTorch that it needs.
+"""The one training loop.
 
-with training_mode():
-    trainer = Trainer(Network(...), ...)
-    train(trainer, batches)
-    control, nll = trainer.finish()
+    network = Network(dim, context_dim, hyperparameters, rng)
+    optimizer = Optimizer(network.parameters)
+    optimise(optimizer, network.add_gradient, batches, Schedule(steps=1000))
+    network.parameters.values[:] = optimizer.average
+
+To start warm, call `optimizer.restart()` and `optimise` again.
 """
 
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
 
-import torch
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
-from switchflow.train.team import ALONE, Team
-from switchflow.train.trainer import Batch, Trainer
+from switchflow.train.optimizer import Optimizer
 
-# Processors of two kinds round differently, so workers' copies of the weights can drift apart.
-_ALIGN_EVERY = 50
+B = TypeVar("B")
+
+_WARM_UP = 0.05
+_LEAST_WARM_UP = 20
+_AVERAGING = 0.1
 
 
-def train(
-    trainer: Trainer,
-    batches: Iterator[Batch],
-    *,
-    description: str | None = "Fitting",
-    team: Team = ALONE,
-    after_step: Callable[[], object] = lambda: None,
-    stop: Callable[[], bool] = lambda: False,
+@dataclass(frozen=True)
+class Schedule:
+    """A linear warm-up, then a linear decay to the share `final_rate` of the step size."""
+
+    steps: int
+    final_rate: float = 0.0
+
+    def rate(self, step: int) -> float:
+        """The share of the step size at that step, counted from 0."""
+        warmed = (step + 1) / max(_WARM_UP * self.steps, _LEAST_WARM_UP)
+        return min(warmed, 1 - (1 - self.final_rate) * step / self.steps)
+
+
+def optimise(
+    optimizer: Optimizer,
+    objective: Callable[[B], object],
+    batches: Iterator[B],
+    schedule: Schedule,
+    shrink: float = 0.0,
+    steps: range | None = None,
 ) -> None:
-    """Step until the trainer has finished its round, or until `stop()` holds for some worker.
+    """Take the schedule's steps, or some of them, under the soft threshold `shrink`.
 
-    Call it in `training_mode`. Without a `description` there is no progress bar.
+    `objective` adds a batch's gradient to the parameters'. Both it and the optimiser's step are
+    kernels that release the GIL, so several loops can share the cores.
     """
-    optimizer = trainer.optimizer
-    with team.progress(description or "", trainer.recipe.steps) as advance:
-        shown = 0
-        while True:
-            halting = (team.leads and trainer.finished) or stop()
-            if not halting:
-                trainer.accumulate(next(batches))
-            if team.add_up(optimizer.gradient, halting):
-                break
-            trainer.advance()
-            if trainer.step % _ALIGN_EVERY == 0:
-                team.align(optimizer.weights)
-            after_step()
-            if description:
-                advance(trainer.round_step - shown)
-                shown = trainer.round_step
-    optimizer.gradient.zero_()
+    for step in range(schedule.steps) if steps is None else steps:
+        objective(next(batches))
+        optimizer.step(schedule.rate(step), shrink, 1 / (1 + _AVERAGING * (step + 1)))
+
+
+_lock, _fits, _limits = threading.Lock(), list[None](), ExitStack()
 
 
 @contextmanager
-def training_mode() -> Iterator[None]:
-    """Gradients on, float32, and one thread, whatever the caller has set; all is put back after.
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS to one thread, from the first fit that starts to the last that ends.
 
-    A step's matrices are too small to gain much from threads, and where other processes hold the
-    cores, threads that spin while they wait for each other make it many times slower.
+    Its threads would change the rounding, and spin while they wait for cores that ours hold.
     """
-    with ExitStack() as stack:
-        if (threads := torch.get_num_threads()) > 1:
-            torch.set_num_threads(1)
-            stack.callback(torch.set_num_threads, threads)
-        stack.enter_context(_PROCESS_SETTINGS)
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.enable_grad())
-        stack.enter_context(torch.autocast("cpu", enabled=False))
-        if torch.get_default_device().type != "cpu":
-            stack.enter_context(torch.device("cpu"))
+    with _lock:
+        if not _fits:
+            _limits.enter_context(threadpool_limits(1, "blas"))
+        _fits.append(None)
+    try:
         yield
-
-
-class _ProcessSettings:
-    """What holds for all threads: the first fit to start sets it, and the last one restores it."""
-
-    def __init__(self) -> None:
-        self._lock, self._fits, self._undo = threading.Lock(), 0, ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._fits:
-                self._undo.enter_context(threadpool_limits(1, "blas"))
-                self._undo.callback(torch.set_default_dtype, torch.get_default_dtype())
-                torch.set_default_dtype(torch.float32)
-            self._fits += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._fits -= 1
-            if not self._fits:
-                self._undo.close()
-
-
-_PROCESS_SETTINGS = _ProcessSettings()
+    finally:
+        with _lock:
+            _fits.pop()
+            if not _fits:
+                _limits.close()

@@ -1,141 +1,166 @@
 """The trainable part of the model, in the direction from residuals to noise."""
 
+from collections.abc import Mapping
+from functools import cache
+
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from switchflow.arrays import Floats
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
 from switchflow.flow.layers import Layer
-from switchflow.kernels.gradient import BATCH_STEP
-from switchflow.train.features import KNOTS, first_gains, last_units
-from switchflow.train.optimizer import Group
-from switchflow.train.pieces import flow_batch
-from switchflow.train.recipe import SHARING, Recipe
-
-SMOOTHING = 0.05
-"""The width of the boundary term's kernel, in units of the residuals' spread."""
+from switchflow.kernels import network as kernels
+from switchflow.kernels.gradient import TILE, Pieces
+from switchflow.kernels.matrices import aligned_zeros, whole_lines
+from switchflow.kernels.network import KNOTS, Batch
+from switchflow.train.hyperparameters import SHARING, Hyperparameters
+from switchflow.train.optimizer import Group, Parameters
+from switchflow.train.validation import Noise
 
 # A ReLU unit raised this far never closes, and so carries a linear function of the features.
 _ALWAYS_OPEN = 1024.0
+_NOT_WANTED = np.empty((0, 0), np.float32)
 
 
-class Network(nn.Module):
-    """Features of the context, a shift by them, then pieces whose biases they move.
+class Network:
+    """A conditioner, a shift by its features, then pieces whose biases they move.
 
-    Every layer reads the one before and the context itself. A gate on each context column lets
-    the soft threshold close a useless one for all layers at once. The network starts as the
-    identity. Inside, each column is a point, as the kernels want it.
+    Every layer of the conditioner reads the one before and the context itself. A gate on each
+    context column lets the soft threshold close a useless one for all layers at once. The network
+    starts as the identity. `others` are further weights to train with it, such as an embedding's.
     """
 
-    first_gains: Tensor
-
     def __init__(
-        self, dim: int, context_dim: int, recipe: Recipe, rng: np.random.Generator
+        self,
+        dim: int,
+        context_dim: int,
+        sizes: Hyperparameters,
+        rng: np.random.Generator,
+        others: Mapping[str, Group] | None = None,
     ) -> None:
-        super().__init__()
-        self.context_dim, self.width = context_dim, recipe.width if context_dim else 0
-        self.layers = nn.ParameterList()
-        for depth in range(recipe.depth if context_dim else 0):
-            inputs = self.width if depth else context_dim
-            matrix = rng.uniform(-1, 1, (self.width, inputs + 1)) / np.sqrt(inputs)
-            if depth:
-                matrix = np.insert(matrix, [inputs] * context_dim, 0.0, axis=1)
-            self.layers.append(_parameter(matrix))
-        gains = first_gains(len(self.layers), self.width)
-        self.register_buffer("first_gains", torch.tensor(gains, dtype=torch.float32))
-        self.bends = _parameter(np.zeros((gains.size // len(KNOTS), len(KNOTS))))
-        self.gates = _parameter(np.ones((context_dim, 1)))
-
-        splines = np.arange(recipe.pieces // SHARING)
-        knots = 1.3 * rng.standard_normal((len(splines), 1)) - 0.1 * np.arange(
-            -SHARING / 2, SHARING / 2
+        self.dim, self.context_dim = dim, context_dim
+        self.depth, self.width = (sizes.depth, sizes.width) if context_dim else (0, 0)
+        groups = self._conditioner(rng) | self._pieces(sizes.pieces, rng)
+        self.parameters = Parameters({**groups, **(others or {})})
+        self._weights, self._gradient = (
+            kernels.Weights(**{name: self.parameters.views(vector)[name] for name in groups})
+            for vector in (self.parameters.values, self.parameters.gradient)
         )
-        normals = np.eye(dim)[splines % dim] * (-1.0) ** (splines // dim)[:, None]
-        self.shift = _parameter(np.zeros((dim, self.width + context_dim + 1)))
-        self.coupling = _parameter(rng.normal(0, 0.1, (len(splines), self.width)))
-        self.b = _parameter(knots.ravel())
-        self.a = _parameter(normals.repeat(SHARING, axis=0))
-        self.w = _parameter(np.zeros((recipe.pieces, dim)))
+        self._buffers: dict[int, kernels.Buffers] = {}
 
-    def groups(self) -> list[Group]:
-        """How each parameter is stepped."""
-        # In the plane a piece's zeros save no time.
-        thinned = self.w.shape[1] > 2
+    def _conditioner(self, rng: np.random.Generator) -> dict[str, Group]:
+        width, columns = self.width, self.context_dim
+        first = rng.uniform(-1, 1, (columns + 1, width)) / np.sqrt(max(columns, 1))
+        hidden = rng.uniform(-1, 1, (max(self.depth - 1, 0), width + columns + 1, width))
+        hidden[:, width:-1] = 0
         # A gate's jitter blurs everything, and few columns hide few useless ones.
-        gate_rate = min(self.context_dim / 2_000, 0.06)
-        gate_shrink = float(np.clip(self.context_dim / 30, 1, 3))
-        return [
-            *(Group(layer, 0.025, decay=0.005, rotate=True) for layer in self.layers),
-            Group(self.bends, 0.003, decay=0.2, rotate=True),
-            Group(self.gates, gate_rate, shrink=gate_shrink),
-            Group(self.coupling, 0.025, decay=0.07, rotate=True),
-            Group(self.shift, 0.01, decay=0.07, rotate=True),
-            Group(self.b, 0.02, shrink=0.0),
-            Group(self.a, 0.02, thinned=thinned),
-            Group(self.w, 0.003, thinned=thinned),
-        ]
+        gate_rate, gate_shrink = min(columns / 2_000, 0.06), float(np.clip(columns / 30, 1, 3))
+        return {
+            "first": Group(first, 0.025, decay=0.005, rotated=True),
+            "hidden": Group(hidden / np.sqrt(max(width, 1)), 0.025, decay=0.005, rotated=True),
+            "gates": Group(np.ones(columns), gate_rate, shrink=gate_shrink),
+            "bends": Group(np.zeros((len(KNOTS), self.depth * width)), 0.003, 0.2, rotated=True),
+        }
 
-    def forward(self, residuals: Tensor, contexts: Tensor) -> tuple[Tensor, Tensor]:
-        """The noise behind (B, K, d) residuals, as (d, K, B), and the (K, B) log dets."""
-        rows, tries, dim = residuals.shape
-        if padding := -rows % BATCH_STEP:
-            padded = (
-                torch.cat([t, t.new_zeros(padding, *t.shape[1:])]) for t in (residuals, contexts)
+    def _pieces(self, count: int, rng: np.random.Generator) -> dict[str, Group]:
+        dim, splines = self.dim, np.arange(count // SHARING)
+        knots = rng.normal(0, 1.3, (len(splines), 1)) - 0.1 * np.arange(-SHARING / 2, SHARING / 2)
+        normals = np.eye(dim)[splines % dim] * (-1.0) ** (splines // dim)[:, None]
+        shift = np.zeros((dim, whole_lines(self.width + self.context_dim + 1)))
+        coupling = rng.normal(0, 0.1, (len(splines), self.width))
+        # In the plane a piece's zeros save no time.
+        return {
+            "shift": Group(shift, 0.01, decay=0.07, rotated=True),
+            "coupling": Group(coupling, 0.025, decay=0.07, rotated=True),
+            "b": Group(knots.ravel(), 0.02, shrink=0.0),
+            "a": Group(normals.repeat(SHARING, axis=0), 0.02, prunable=dim > 2),
+            "w": Group(np.zeros((count, dim)), 0.003, prunable=dim > 2),
+        }
+
+    def add_gradient(self, batch: Batch, contexts_grad: np.ndarray = _NOT_WANTED) -> None:
+        """Add the gradient of the batch's mean weighted loss. Weights may have either sign."""
+        self._run(batch, _NOT_WANTED[None], _NOT_WANTED, contexts_grad)
+
+    def noise(self, batch: Batch) -> Noise:
+        """What the network, as it stands, makes of some rows."""
+        z = np.empty(batch.residuals.shape[::-1], np.float32)
+        log_det = np.empty_like(z[0])
+        self._run(batch, z, log_det, _NOT_WANTED)
+        arrays = z, log_det + batch.log_factors.T, batch.weights
+        return Noise(*(array.astype(np.float64, order="C") for array in arrays))
+
+    def _run(self, batch: Batch, *outputs: np.ndarray) -> None:
+        rows, samples = batch.log_factors.shape
+        expected = (rows, samples, self.dim), (rows, self.context_dim), (rows,)
+        if (shapes := tuple(array.shape for array in batch[:3])) != expected:
+            raise ValueError(f"expected a batch of shapes {expected}, not {shapes}")
+        if samples not in self._buffers:
+            depth, width, (splines, _) = self.depth, self.width, self._weights.coupling.shape
+            inputs, padded = width + self.context_dim + 1, self._weights.shift.shape[1]
+            self._buffers[samples] = kernels.Buffers(
+                pieces=Pieces.of(self._weights.w, self._weights.a, self._weights.b),
+                first_gains=_first_gains(depth, width),
+                gains=aligned_zeros(len(KNOTS), depth * width),
+                layers=aligned_zeros(depth, inputs, width),
+                layers_grad=aligned_zeros(depth, inputs, width),
+                transposed=aligned_zeros(depth, width, padded),
+                inputs=aligned_zeros(depth + 1, TILE, padded),
+                pre_activations=aligned_zeros(depth, TILE, width),
+                cotangents=aligned_zeros(depth + 1, TILE, padded),
+                features=aligned_zeros(padded, TILE),
+                offsets=aligned_zeros(splines, TILE),
+                offsets_grad=aligned_zeros(splines, TILE),
+                x=aligned_zeros(samples, self.dim, TILE),
+                x_grad=aligned_zeros(samples, self.dim, TILE),
+                log_det=aligned_zeros(samples, TILE),
+                z=aligned_zeros(samples, SHARING * splines * TILE),
             )
-            z, log_det = Network.forward(self, *padded)
-            return z[..., :rows], log_det[:, :rows]
-        ones, units = contexts.new_ones(1, rows), contexts.new_empty(0, rows)
-        if self.width:
-            gated = torch.cat([self.gates * contexts.T, ones])
-            units = last_units(gated, self._gains(), list(self.layers.parameters()))
-        shift, offsets = self.shift @ torch.cat([units, contexts.T, ones]), self.coupling @ units
-        if tries > 1:
-            shift, offsets = shift.repeat(1, tries), offsets.repeat(1, tries)
-        points = shift + residuals.permute(2, 1, 0).reshape(dim, -1)
-        z, log_det = flow_batch(points, offsets, self.w, self.a, self.b, SMOOTHING)
-        return z.view(dim, tries, rows), log_det.view(tries, rows)
+        room = self._buffers[samples]
+        kernels.run(self._weights, room, batch, self._gradient, kernels.Outputs(*outputs))
 
     def control(self) -> ConditionalControl:
-        """The same map in float64 and without PyTorch."""
+        """The same map as a control, in float64."""
+        own = kernels.Weights(*(array.astype(np.float64) for array in self._weights))
         layers: list[Layer] = []
-        gates = _array(self.gates)[:, 0]
-        for matrix, gains in zip(self.layers, _array(self._gains()), strict=True):
-            weight, bias = self._on_features(_array(matrix), layers, gates)
-            layers.append(Layer(weight, bias, KNOTS, gains.T))
-        slopes, intercept = self._on_features(_array(self.shift), layers)
-        pieces = Control(_array(self.w), _array(self.a), _array(self.b))
-        coupling = np.zeros((self.context_dim, len(pieces)))
+        gains = own.bends + _first_gains(self.depth, self.width)
+        for i, matrix in enumerate([own.first, *own.hidden][: self.depth]):
+            weight, bias = self._on_features(matrix, layers, own.gates[:, None])
+            units = slice(i * self.width, (i + 1) * self.width)
+            layers.append(Layer(weight, bias, KNOTS.astype(np.float64), gains[:, units]))
+        inputs = self.width + self.context_dim + 1
+        slopes, intercept = self._on_features(own.shift.T[:inputs], layers)
+        biases, coupling = own.b, np.zeros((self.context_dim, len(own.b)))
         if layers:
-            splines = len(self.coupling)
-            matrix = np.pad(_array(self.coupling), ((0, 0), (0, self.context_dim + 1)))
+            matrix = np.pad(own.coupling.T, ((0, self.context_dim + 1), (0, 0)))
             weight, bias = self._on_features(matrix, layers)
             layers.append(Layer.relu(weight, bias + _ALWAYS_OPEN))
-            shared = np.eye(splines).repeat(SHARING, axis=1)
-            coupling = np.vstack([np.zeros((len(weight), len(pieces))), shared])
-            pieces = Control(pieces.w, pieces.a, pieces.b - _ALWAYS_OPEN)
+            shared = np.eye(len(bias)).repeat(SHARING, axis=1)
+            biases, coupling = biases - _ALWAYS_OPEN, np.pad(shared, ((len(weight), 0), (0, 0)))
         slopes = np.pad(slopes, ((0, len(coupling) - len(slopes)), (0, 0)))
-        shifting = ConditionalControl.shift(slopes, intercept, tuple(layers))
-        return shifting.then(ConditionalControl(pieces, coupling, tuple(layers)))
-
-    def _gains(self) -> Tensor:
-        return self.first_gains + self.bends.view_as(self.first_gains)
+        pieces = ConditionalControl(Control(own.w, own.a, biases), coupling, tuple(layers))
+        return ConditionalControl.shift(slopes, intercept, pieces.layers).then(pieces)
 
     def _on_features(
         self, matrix: Floats, layers: list[Layer], gates: Floats | float = 1.0
     ) -> tuple[Floats, Floats]:
         """A matrix on (the last units, the context, 1) as weights on all features, and a bias."""
-        on_units, on_context, bias = np.split(matrix, [-1 - self.context_dim, -1], axis=1)
-        earlier = np.zeros((len(matrix), self.width * max(len(layers) - 1, 0)))
-        # In training a unit is zero where its level is. A layer's units lack that constant.
+        on_units, on_context, bias = np.split(matrix, [-1 - self.context_dim, -1])
+        earlier = np.zeros((self.width * max(len(layers) - 1, 0), matrix.shape[1]))
+        # In training a unit is zero where its input is. A layer's units lack that constant.
         at_zero = layers[-1].at_zero if layers else np.empty(0)
-        return np.hstack([on_context * gates, earlier, on_units]).T, bias[:, 0] - on_units @ at_zero
+        return np.vstack([on_context * gates, earlier, on_units]), bias[0] - at_zero @ on_units
 
 
-def _parameter(values: Floats) -> nn.Parameter:
-    return nn.Parameter(torch.tensor(values, dtype=torch.float32))
+@cache
+def _first_gains(depth: int, width: int) -> np.ndarray:
+    """The (knots, units) gains that the trained `bends` are added to.
 
-
-def _array(tensor: Tensor) -> Floats:
-    return tensor.detach().double().numpy()
+    Units follow the SiLU, z / (1 + exp(-z)), which learns a smooth function from fewer rows than a
+    ReLU does. Half of the first layer's are absolute values, which find spreads sooner.
+    """
+    z = np.r_[KNOTS, 2 * KNOTS[-1]].astype(np.float64)
+    smooth, absolute = (
+        np.diff(np.diff(values) / np.diff(z), prepend=0)[:, None]
+        for values in (z / (1 + np.exp(-z)) * (z > -4), abs(z))
+    )
+    return np.where(np.arange(depth * width) < width // 2, absolute, smooth).astype(np.float32)

@@ -1,173 +1,164 @@
-"""SOAP with decay, soft-thresholding and a running average, over one flat vector of weights.
+"""SOAP with weight decay, a soft threshold and a running average, over one flat vector of weights.
 
-SOAP (Vyas et al. 2024) is Adam in the eigenbases of a matrix's running g g' and g' g. The published
-implementations take several small operations per matrix and step, which cost more than our
-gradient does; here everything but the rotations is two fused passes.
+SOAP (Vyas et al. 2024, arXiv 2409.11321) is Adam in the eigenbases of a matrix's running g g' and
+g' g. The published implementations take several small operations for each matrix and step, which
+cost more than our gradient does; here a step is one kernel.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from switchflow.kernels.update import adam_direction, descend
+from switchflow.kernels import update
+from switchflow.kernels.gradient import TILE
+from switchflow.kernels.matrices import aligned_zeros, whole_lines
 
-BETAS = (0.9, 0.99)
-# Gradients have unit length. One far below this moves its weight little, where Adam would give
-# even rounding noise a full step, and a narrow context leaves most directions with nothing else.
-DAMPING = 3e-5
 MAX_ROTATED_SIDE = 160
-_OBSERVE_EVERY = 2
 _REFRESH_EVERY = 40
 
 
 @dataclass(frozen=True)
 class Group:
-    """One tensor of weights, and how it is stepped.
+    """One array of weights at its `initial` values, and how it is stepped.
 
-    `shrink` is its share of the soft threshold. `Optimizer.thin` acts on the `thinned` groups,
-    which have one row for each piece.
+    Attributes:
+        shrink: Its share of the soft threshold.
+        rotated: Whether it is a matrix, or a stack of them, to precondition.
+        prunable: Whether `Optimizer.prune` acts on it. It then has one row for each piece.
     """
 
-    weights: Tensor
+    initial: np.ndarray
     rate: float
     decay: float = 0.0
     shrink: float = 1.0
-    rotate: bool = False
-    thinned: bool = False
+    rotated: bool = False
+    prunable: bool = False
 
 
-class _Bases:
-    """The eigenbases of one matrix's gradients, on each side that is short enough."""
+class Parameters:
+    """Named groups of weights as one float32 vector, `values`, and its `gradient`."""
 
-    def __init__(self, shape: torch.Size) -> None:
-        sides = [side for side in (0, 1) if 1 < shape[side] <= MAX_ROTATED_SIDE]
-        self.grams = {side: torch.zeros(shape[side], shape[side]) for side in sides}
-        self.axes = {side: torch.eye(shape[side]) for side in sides}
+    def __init__(self, groups: Mapping[str, Group]) -> None:
+        self.groups = groups
+        ends = np.cumsum([0, *(whole_lines(group.initial.size) for group in groups.values())])
+        self.starts = dict(zip(groups, ends.tolist(), strict=False))
+        self.values, self.gradient = aligned_zeros(2, ends[-1] + -ends[-1] % TILE)
+        for name, values in self.views(self.values).items():
+            values[...] = groups[name].initial
 
-    def observe(self, gradient: Tensor, weight: float) -> None:
-        for side, gram in self.grams.items():
-            factor = gradient.T if side else gradient
-            gram.addmm_(factor, factor.T, beta=BETAS[1] ** _OBSERVE_EVERY, alpha=weight)
+    def views(self, vector: np.ndarray) -> dict[str, np.ndarray]:
+        """Each group's part of a vector that is laid out as `values` is."""
+        return {
+            name: vector[self.starts[name] :][: group.initial.size].reshape(group.initial.shape)
+            for name, group in self.groups.items()
+        }
 
-    def refresh(self, mean: Tensor, square: Tensor) -> None:
-        """Take new bases, and carry Adam's moments over into them."""
-        for side, gram in self.grams.items():
-            scaled = gram.double() / (gram.trace() + 1e-30)
-            axes = torch.linalg.eigh(scaled + 1e-9 * torch.eye(len(gram))).eigenvectors
-            axes = torch.where(axes.abs() > 1e-6, axes, 0).float()
-            change = self.axes[side].T @ axes
-            self.axes[side].copy_(axes)
-            for moment, mixing in ((mean, change), (square, change * change + 1e-12)):
-                moment.copy_(moment @ mixing if side else mixing.T @ moment)
-
-    def rotate(self, matrix: Tensor, out: Tensor, back: bool) -> None:
-        left, right = self.axes.get(0), self.axes.get(1)
-        if left is not None:
-            matrix = torch.mm(left if back else left.T, matrix, out=out if right is None else None)
-        if right is not None:
-            torch.mm(matrix, right.T if back else right, out=out)
-        elif left is None:
-            out.copy_(matrix)
+    @contextmanager
+    def replaced_by(self, values: np.ndarray) -> Iterator[None]:
+        """Hold other values for a while."""
+        own, self.values[:] = self.values.copy(), values
+        try:
+            yield
+        finally:
+            self.values[:] = own
 
 
 class Optimizer:
-    """Steps the groups' weights, which it moves into the one vector `weights`."""
+    """Steps the parameters from where they are, and keeps their running `average`."""
 
-    def __init__(self, groups: Sequence[Group]) -> None:
-        self.tensors = [group.weights for group in groups]
-        self.weights = torch.cat([tensor.detach().reshape(-1) for tensor in self.tensors])
-        self.average, self.steps = self.weights.clone(), 0
-        self.gradient, self._rotated, self._mean, self._square = torch.zeros(4, len(self.weights))
-        sizes = [tensor.numel() for tensor in self.tensors]
-        settings = np.array([(g.rate, g.decay, g.shrink) for g in groups], dtype=np.float32)
-        self._settings = np.ascontiguousarray(settings.repeat(sizes, axis=0).T)
-        self._full_rates = self._settings[0].copy()
-        self._rates = torch.from_numpy(self._settings[0])
+    def __init__(self, parameters: Parameters) -> None:
+        self.parameters, self.steps = parameters, np.zeros((), np.int64)
+        self.average, mean, square, *settings = aligned_zeros(6, len(parameters.values))
+        matrices, used, largest = [], 0, TILE
+        for name, group in parameters.groups.items():
+            start, size, shape = parameters.starts[name], group.initial.size, group.initial.shape
+            for vector, value in zip(
+                settings, (group.rate, group.decay, group.shrink), strict=True
+            ):
+                vector[start : start + size] = value
+            if not (group.rotated and size):
+                continue
+            largest = max(largest, whole_lines(shape[-2]) * whole_lines(shape[-1]))
+            for first in range(start, start + size, shape[-2] * shape[-1]):
+                matrices.append([first, *shape[-2:]])
+                for side in shape[-2:]:
+                    matrices[-1].append(used if 1 < side <= MAX_ROTATED_SIDE else -1)
+                    used += side * whole_lines(side) * (matrices[-1][-1] >= 0)
+        table = np.array(matrices, dtype=np.int64).reshape(-1, 5)
+        vectors = parameters.values, parameters.gradient, self.average, mean, square, *settings
+        room = aligned_zeros(3, used), aligned_zeros(4, largest)
+        self._state = update.State._make([*vectors, table, *room])
+        self._full_rates = self._state.rates.copy()
+        for basis, _ in self._sides():
+            basis[1:] = np.eye(basis.shape[1])
+        self.restart()
 
-        def views(vector: Tensor) -> list[Tensor]:
-            return [
-                part.view(t.shape)
-                for part, t in zip(vector.split(sizes), self.tensors, strict=True)
-            ]
+    def restart(self) -> None:
+        """Begin the average anew, and unfreeze what was pruned. The moments carry over."""
+        self.average[:], self._state.rates[:] = self.parameters.values, self._full_rates
 
-        gradients = views(self.gradient)
-        for tensor, weights, gradient in zip(
-            self.tensors, views(self.weights), gradients, strict=True
-        ):
-            tensor.data, tensor.grad = weights, gradient
-        vectors: tuple[Tensor, ...] = self._rotated, self._mean, self._square
-        parts = zip(groups, gradients, *map(views, vectors), strict=True)
-        self._matrices: list[tuple[Any, ...]] = [
-            (_Bases(g.weights.shape), *rest) for g, *rest in parts if g.rotate
-        ]
-        vectors = self.weights, self.average, self._square, self._rates
-        parts = zip(groups, *map(views, vectors), strict=True)
-        self._thinned = [rest for g, *rest in parts if g.thinned]
+    def step(self, rate: float, shrink: float = 0.0, averaging: float = 1.0) -> None:
+        """Use the gradient and clear it.
 
-    def step(self, rate: float, shrink: float, averaging: float) -> None:
-        """Use the gradient and clear it. A gradient that is not finite is only cleared.
-
-        Its length is ignored, so that a batch with an outlier counts no more than another.
+        Args:
+            rate: The share of each group's step size.
+            shrink: The soft threshold, in steps.
+            averaging: The share of the new weights in the average.
         """
-        norm = float(self.gradient.dot(self.gradient)) ** 0.5
-        if 1e-15 < norm < np.inf:
-            self._find_direction(1 / norm)
-            arrays = self.weights.numpy(), self.average.numpy(), self.gradient.numpy()
-            descend(*arrays, self._settings, rate, shrink, averaging)
-        self.gradient.zero_()
+        if update.step(self._state, count := int(self.steps), rate, shrink, averaging):
+            self.steps += 1
+            if count % _REFRESH_EVERY == 0 or count == 8:
+                self._refresh()
 
-    def _find_direction(self, scale: float) -> None:
-        """Replace the gradient by SOAP's direction."""
-        observe = self.steps % _OBSERVE_EVERY == 0
-        refresh = self.steps % _REFRESH_EVERY == 0 or self.steps == 8
-        self.steps += 1
-        self._rotated.copy_(self.gradient)
-        for bases, gradient, rotated, mean, square in self._matrices:
-            if observe:
-                bases.observe(gradient, scale**2)
-            if refresh:
-                bases.refresh(mean, square)
-            bases.rotate(gradient, rotated, back=False)
-        moments = self._mean.numpy(), self._square.numpy()
-        adam_direction(self._rotated.numpy(), *moments, scale, BETAS, DAMPING, self.steps)
-        self.gradient.copy_(self._rotated)
-        for bases, gradient, rotated, *_ in self._matrices:
-            bases.rotate(rotated, gradient, back=True)
+    def _refresh(self) -> None:
+        """Take new eigenbases, and carry Adam's moments over into them."""
+        for (gram, axes, transposed), (mean, square) in self._sides():
+            scaled = gram.astype(np.float64) / (gram.trace() + 1e-30)
+            new = np.linalg.eigh(scaled + 1e-9 * np.eye(len(gram))).eigenvectors.astype(np.float32)
+            new[abs(new) < 1e-6] = 0
+            change = new.T @ axes
+            axes[:], transposed[:] = new, new.T
+            mean[:], square[:] = change @ mean, (change * change + 1e-12) @ square
 
-    def thin(self, share: float) -> None:
-        """Hold at zero the `share` of the thinned weights that the loss would miss least.
+    def _sides(self) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+        """Each rotated side's three matrices, and Adam's moments with that side first."""
+        state = self._state
+        for start, rows, columns, *places in state.matrices.tolist():
+            moments = [
+                v[start:][: rows * columns].reshape(rows, -1) for v in (state.mean, state.square)
+            ]
+            for place, size in zip(places, (rows, columns), strict=True):
+                if place >= 0:
+                    basis = state.bases[:, place : place + size * whole_lines(size)].reshape(
+                        3, size, -1
+                    )
+                    yield basis[..., :size], moments
+                moments = [moment.T for moment in moments]
+
+    def prune(self, share: float) -> None:
+        """Freeze at zero the `share` of the prunable weights that the loss would miss least.
 
         That is judged by a weight's square times its gradient's (LeCun et al. 1990). Pieces are
         evaluated in pairs, so a zero saves time only if the other piece of the pair has it too.
         """
-        if not self._thinned:
+        state, views = self._state, self.parameters.views
+        names = [name for name, group in self.parameters.groups.items() if group.prunable]
+        if not names:
             return
-        harms = torch.stack([average**2 * square for _, average, square, _ in self._thinned])
-        harms = harms.unflatten(1, (-1, 2)).sum(dim=2).repeat_interleave(2, dim=1)
-        for (weights, average, _, rates), kept in zip(
-            self._thinned, harms > harms.quantile(share), strict=True
-        ):
-            for tensor in (weights, average, rates):
-                tensor.mul_(kept)
-
-    def thaw(self) -> None:
-        """Let the weights that `thin` holds move again."""
-        self._settings[0] = self._full_rates
+        harms = np.stack([views(state.average**2 * state.square)[name] for name in names])
+        harms = (harms[:, ::2] + harms[:, 1::2]).repeat(2, axis=1)
+        for name, kept in zip(names, harms > np.quantile(harms, share), strict=True):
+            for vector in (state.weights, state.average, state.rates):
+                views(vector)[name] *= kept
 
     @property
-    def rates(self) -> Tensor:
-        """Each weight's step size, where it may be thresholded, and zero where it may not."""
-        return torch.from_numpy(self._full_rates * (self._settings[2] > 0))
+    def thresholded_rates(self) -> np.ndarray:
+        """Each weight's step size where it may be thresholded, and zero where it may not."""
+        return self._full_rates * (self._state.shrinks > 0)
 
-    def state(self) -> dict[str, Any]:
-        """Every tensor that stepping changes, by name. Copy into them to restore a state."""
-        tensors = {"weights": self.weights, "average": self.average}
-        tensors |= {"mean": self._mean, "square": self._square, "rates": self._rates}
-        for i, (bases, *_) in enumerate(self._matrices):
-            tensors |= {f"gram{i}_{side}": gram for side, gram in bases.grams.items()}
-            tensors |= {f"axes{i}_{side}": axes for side, axes in bases.axes.items()}
-        return tensors
+    def state(self) -> dict[str, np.ndarray]:
+        """Every array that stepping changes, by name. Copy into them to restore a state."""
+        names = "weights", "average", "mean", "square", "rates", "bases"
+        return {name: getattr(self._state, name) for name in names} | {"steps": self.steps}

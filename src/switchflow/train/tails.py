@@ -11,32 +11,17 @@ from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from switchflow.arrays import Floats
 from switchflow.flow import blocks
 from switchflow.flow.control import Control, concatenate
+from switchflow.kernels.network import TAIL_POWER
 
-_POWER = 5.0
-_TRAINING_ONSET = 2.5
 _KNOTS_BEYOND_ONSET = np.array([0, 0.35, 0.75, 1.25, 2, 3, 4.5, 6.5, 9])
 _SPREADS = (1.0, 1.03, 1.07, 1.12, 1.2, 1.3, 1.45, 1.6, 1.8, 2.1)
 # Nats, over all held-out rows, that a wider spread or earlier tails must gain to be believed.
 _SPREAD_EVIDENCE = 2.5
 _TAIL_EVIDENCE = 2.5
-
-
-def loss(z: Tensor) -> Tensor:
-    """What training charges for each coordinate: z^2 / 2 in the bulk, a logarithm in the tails."""
-    bulk = z.clamp(-_TRAINING_ONSET, _TRAINING_ONSET)
-    return bulk * bulk / 2 + _POWER * torch.log1p((z - bulk).abs() * (_TRAINING_ONSET / _POWER))
-
-
-def loss_gradient(z: Tensor) -> Tensor:
-    """The derivative of `loss`, in far fewer operations than differentiating it takes."""
-    excess = z.abs().clamp_(min=_TRAINING_ONSET).sub_(_TRAINING_ONSET - _POWER / _TRAINING_ONSET)
-    return z.clamp(-_TRAINING_ONSET, _TRAINING_ONSET).div_(excess).mul_(_POWER / _TRAINING_ONSET)
 
 
 @dataclass(frozen=True)
@@ -83,5 +68,7 @@ class Tails:
     def _knots(self) -> tuple[Floats, Floats]:
         """Values of g and of z from zero up. The last segment runs on without end."""
         normal = self.onset + _KNOTS_BEYOND_ONSET
-        growth = np.expm1((normal**2 - self.onset**2) / (2 * _POWER))
-        return np.r_[0, normal], self.spread * np.r_[0, self.onset + growth * _POWER / self.onset]
+        growth = np.expm1((normal**2 - self.onset**2) / (2 * TAIL_POWER))
+        return np.r_[0, normal], self.spread * np.r_[
+            0, self.onset + growth * TAIL_POWER / self.onset
+        ]

@@ -17,10 +17,9 @@ from onnx import GraphProto, ModelProto, TensorProto, helper
 from switchflow.files import PathLike, atomic_write
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
-from switchflow.interop.compact import Block, Compact
+from switchflow.interop.compact import Compact, Submatrix
 from switchflow.interop.onnx.graph import Graph, Value, whole
 from switchflow.sampler.boxed import BoxSampler
-from switchflow.sampler.encodings.columns import Category, Number
 from switchflow.sampler.sampler import Sampler
 
 OPSET = 17
@@ -62,7 +61,7 @@ def to_onnx(model: Sampler | Control) -> ModelProto:
             "base": model.base,
             "target_names": model.target_names,
             "given_names": model.given_names,
-            "categories": {c.name: c.labels for c in columns if isinstance(c, Category)},
+            "categories": {c.name: c.labels for c in columns if c.labels},
         }
         helper.set_model_props(result, {key: json.dumps(entry) for key, entry in entries.items()})
     return result
@@ -140,7 +139,7 @@ def _moved(flow: ConditionalControl, x: Value, contexts: list[Value]) -> Value:
     return xp.take(end, range(1, pieces.dim + 1))
 
 
-def _affine(block: Block, bias: np.ndarray, parts: list[Value], ones: Value) -> Value:
+def _affine(block: Submatrix, bias: np.ndarray, parts: list[Value], ones: Value) -> Value:
     xp = ones.graph
     read = [parts[i] if rows is None else xp.take(parts[i], rows) for i, rows in block.reads]
     return xp.op("MatMul", np.vstack([bias, block.values]).T.copy(), xp.concat([ones, *read]))
@@ -152,9 +151,9 @@ def _defined(model: Sampler, chunk: Value, y: list[Value]) -> Value:
     used = xp.take(chunk, np.flatnonzero(np.r_[np.ones(dim), model.givens.used]))
     tests = [xp.op("ReduceSum", used - used, whole([0])) <= 0]
     for column, values in zip(model.givens.columns, y, strict=True):
-        if isinstance(column, Category):
+        if column.labels:
             tests.append(xp.op("Equal", values, xp.clip(xp.round(values), 0, column.width - 1)))
-        elif isinstance(column, Number) and column.strict:
+        elif column.strict:
             tests.append((values >= column.low) & (values <= column.high))
     if isinstance(model, BoxSampler) and model.record["refused"]:
         tests.append(_served(model, y))

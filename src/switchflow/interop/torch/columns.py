@@ -6,12 +6,12 @@ from torch import Tensor
 
 from switchflow.arrays import Floats
 from switchflow.interop.torch.moving import array, needs_gradient, precise
-from switchflow.sampler.encodings.sides import Givens, Targets
-from switchflow.sampler.encodings.warps import warp_with_log_slope
+from switchflow.sampler.encodings.bijections import chain_with_log_slope
+from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
 from switchflow.tables.table import refuse_cells
 
 
-def read_contexts(givens: Givens, rows: Tensor) -> Floats:
+def read_contexts(givens: ContextColumns, rows: Tensor) -> Floats:
     """The (m, c) contexts, or an error that names a cell at which the model is not defined."""
     y = array(rows)
     wrong = {"is not a finite number": ~np.isfinite(y) & givens.used}
@@ -26,33 +26,33 @@ def read_contexts(givens: Givens, rows: Tensor) -> Floats:
     return y
 
 
-def encode_contexts(givens: Givens, rows: Tensor, y: Floats) -> Tensor:
+def encode_contexts(givens: ContextColumns, rows: Tensor, y: Floats) -> Tensor:
     """The flow's inputs at `rows`, whose values are `y`."""
     if not (needs_gradient(rows) and givens.width):
         return torch.from_numpy(givens.encode(y))
-    columns = zip(givens.columns, precise(rows).unbind(1), strict=True)
-    return torch.stack([part for c, values in columns for part in c.encode(torch, values)], dim=1)
+    columns = zip(givens.columns, precise(rows).T.split(1), strict=True)
+    return torch.cat([block for c, values in columns for block in c.encode(torch, values)]).T
 
 
-def encode_targets(targets: Targets, rows: Tensor, x: Floats) -> tuple[Tensor, Tensor]:
+def encode_targets(targets: TargetColumns, rows: Tensor, x: Floats) -> tuple[Tensor, Tensor]:
     """The flow's side of `rows`, whose values are `x`, and the log Jacobians.
 
     A repeated value takes a random place in its cell, as in fitting, and has no gradient.
     """
-    jitter = array(torch.rand(len(x), len(targets.cells))).clip(1e-9)
+    jitter = array(torch.rand(len(x), len(targets.bins))).clip(1e-9)
     u, log_jacobian = map(torch.from_numpy, targets.encode(x, jitter))
     if not needs_gradient(rows):
         return u, log_jacobian
     encoded = list(u.unbind(1))
     for j, values in enumerate(precise(rows).unbind(1)):
-        if j not in targets.cells:
-            warped, log_slope = warp_with_log_slope(torch, targets.columns[j].warps, values)
+        if j not in targets.bins:
+            warped, log_slope = chain_with_log_slope(torch, targets.columns[j].bijections, values)
             encoded[j] = with_gradient(encoded[j], warped)
             log_jacobian = with_gradient(log_jacobian, log_slope)
     return torch.stack(encoded, dim=1), log_jacobian
 
 
-def decode_targets(targets: Targets, u: Tensor) -> Tensor:
+def decode_targets(targets: TargetColumns, u: Tensor) -> Tensor:
     """The (n, d) points on the data's side."""
     columns = zip(targets.columns, u.unbind(1), strict=True)
     return torch.stack([column.decode(torch, values) for column, values in columns], dim=1)

@@ -1,8 +1,7 @@
 """Training the user's own network of the context together with the flow."""
 
-import warnings
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,29 +9,28 @@ import torch
 from torch import Tensor, nn
 
 from switchflow.arrays import whole_number
-from switchflow.flow.conditional import ConditionalControl
+from switchflow.data.arguments import default_names
+from switchflow.data.rows import Rows
+from switchflow.data.sources import TableSource
+from switchflow.data.statistics import Statistics
+from switchflow.fitting.setup import trainer_for
+from switchflow.fitting.splits import copy_keys, hold_out
+from switchflow.kernels.network import Batch
+from switchflow.preprocess.choose import choose_encodings
+from switchflow.sampler.encodings.bijections import Standard
 from switchflow.sampler.encodings.columns import Number
-from switchflow.sampler.encodings.sides import Targets
-from switchflow.sampler.encodings.warps import Standard
-from switchflow.sampler.inputs import default_names, table_matrix
 from switchflow.sampler.sampler import Sampler
 from switchflow.tables.frames import frame_library
-from switchflow.tables.table import DataWarning, describe_gaps
-from switchflow.train.batches import Matrices, copy_keys, held_out, held_out_share, shuffled_batches
-from switchflow.train.columns.choose import choose_encodings
-from switchflow.train.columns.options import MIN_ROWS, read_bounds, read_kinds
-from switchflow.train.loop import train, training_mode
+from switchflow.train.dataset import Dataset
+from switchflow.train.hyperparameters import Hyperparameters
+from switchflow.train.loop import Schedule, serial_blas
 from switchflow.train.network import Network
 from switchflow.train.optimizer import Group
-from switchflow.train.recipe import Recipe
-from switchflow.train.rows import complete, gather
-from switchflow.train.start import Start
-from switchflow.train.trainer import SEEN_ROWS, Trainer
-
-# A batch names its observations by their row numbers, which float32 must hold exactly.
-MAX_ROWS = 2**24
+from switchflow.train.validation import Noise
+from switchflow.workers import ALONE
 
 _EMBEDDED_AT_ONCE = 512
+_SCALING_ROWS = 2_048
 
 
 def fit_embedding(
@@ -63,42 +61,54 @@ def fit_embedding(
     rng, observations = np.random.default_rng(whole_number(seed, "seed")), _observations(given)
     if not 0 < learning_rate < np.inf:
         raise ValueError(f"learning_rate must be a positive number, not {learning_rate}")
-    rows, targets, record = _rows(x, len(observations), bounds, encodings)
-    keys = copy_keys(rows, targets, np.arange(len(rows)), whole_rows=False)
-    judging = held_out(keys, held_out_share(len(rows)), rng)
-    judges, training = rows[judging], rows[~judging]
-    recipe = Recipe.for_table(len(training), len(targets.names), effort)
-    start = Start.fit(training.encoded(targets, rng), training.y[:, :0], training.weights)
-    by_number = replace(start, control=ConditionalControl.ignoring_context(start.control.pieces, 1))
-    seen = training[rng.permutation(len(training))[:SEEN_ROWS]].batch(targets, by_number, rng)
+    source = TableSource.open(x, bounds=bounds, kinds=encodings)
+    table = Statistics.of(source, 0, ALONE)
+    if table.read != len(observations):
+        raise ValueError(f"given must have {table.read} rows, like x, not {len(observations)}")
+    record = table.account(source.roles.names) | {"frames": frame_library(x)}
+    complete = Rows.joined([part.rows for part in source.parts(ALONE)])
+    rows = Dataset.of(complete, *choose_encodings(table.reservoir.sample(with_rare=True), source))
+    held = hold_out(rows, copy_keys(rows, whole_rows=False), len(rows), rng)
+    sizes = Hyperparameters.for_table(float((~held).sum()), rows.x.shape[1], effort)
 
-    with training_mode(), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(rng.integers(2**63)))
-        first = embed(embedding, observations[seen.contexts[:, 0].long()])
-        network = _Embedded(embedding, observations, first, learning_rate, targets, recipe, rng)
+    with serial_blas(), _training_mode(int(rng.integers(2**63))):
+        first = embed(embedding, observations, rng.permutation(rows.places)[:_SCALING_ROWS])
+        network = _Embedded(
+            embedding, observations, first, learning_rate, rows.x.shape[1], sizes, rng
+        )
         try:
-            trainer = Trainer(network, recipe, judges.batch(targets, by_number, rng), seen)
-            train(trainer, shuffled_batches(training, targets, by_number, recipe.batch, rng))
-            trained, nll = trainer.finish()
+            trainer = trainer_for(rows, [held], sizes, int(rng.integers(2**62)), network=network)
+            trainer.train(Schedule(sizes.steps, sizes.final_rate), sizes.batch)
+            flow, nll = trainer.finish()
         finally:
             network.release()
-        givens = network.givens(embed(embedding, observations, rows.y[:, 0].astype(np.int64)))
+        givens = network.givens(embed(embedding, observations, rows.places))
+    record |= {"steps": trainer.total_steps, "held_out_nll": nll}
+    return embedding, Sampler(flow, rows.targets.columns, givens, record=record)
 
-    flow = (
-        ConditionalControl.ignoring_context(start.control.pieces, len(givens))
-        .then(trained)
-        .pruned()
-        .reversed
-    )
-    record["steps"] = trainer.step
-    record["held_out_nll"] = nll - start.log_det - judges.log_jacobian(targets, rng)
-    return embedding, Sampler(flow, targets.columns, givens, record=record)
+
+@contextmanager
+def _training_mode(seed: int) -> Iterator[None]:
+    """Gradients on, a seed, and one thread, whatever the caller has set; all is put back after."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast("cpu", enabled=False),
+            torch.random.fork_rng(devices=[]),
+        ):
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @torch.no_grad()
-def embed(embedding: nn.Module, observations: Tensor, rows: np.ndarray | None = None) -> Tensor:
+def embed(embedding: nn.Module, observations: Tensor, rows: np.ndarray) -> Tensor:
     """The (rows, features) outputs of the network, which is left in evaluation mode."""
-    chosen = torch.arange(len(observations)) if rows is None else torch.from_numpy(rows)
+    chosen = torch.from_numpy(rows)
     embedding.eval()
     features = torch.cat([embedding(observations[i]) for i in chosen.split(_EMBEDDED_AT_ONCE)])
     if features.ndim != 2 or len(features) != len(chosen) or not features.shape[1]:
@@ -110,7 +120,7 @@ def embed(embedding: nn.Module, observations: Tensor, rows: np.ndarray | None = 
 
 
 class _Embedded(Network):
-    """A network whose context is the number of a row of `observations`."""
+    """A network whose context is the embedding of the observations at a batch's places."""
 
     def __init__(
         self,
@@ -118,35 +128,50 @@ class _Embedded(Network):
         observations: Tensor,
         first: Tensor,
         rate: float,
-        targets: Targets,
-        recipe: Recipe,
+        dim: int,
+        sizes: Hyperparameters,
         rng: np.random.Generator,
     ) -> None:
-        super().__init__(len(targets.names), first.shape[1], recipe, rng)
-        self.embedding, self.observations, self.rate = embedding, observations, rate
+        self.embedding, self.observations = embedding, observations
         # An untrained network's outputs barely vary and will grow, so they are never scaled up.
         self.centre, self.scale = first.mean(dim=0), first.std(dim=0).clamp(min=1.0)
-        self.learnt = [p for p in embedding.parameters() if p.requires_grad]
+        learnt = {f"embedding.{n}": p for n, p in embedding.named_parameters() if p.requires_grad}
+        if any(tensor.dtype != torch.float32 or not tensor.is_cpu for tensor in learnt.values()):
+            raise ValueError("the embedding's parameters must be float32, and on the CPU")
+        groups = {
+            name: Group(p.detach().numpy(), rate, decay=0.01, shrink=0.0, rotated=p.ndim == 2)
+            for name, p in learnt.items()
+        }
         # As weights that are never stepped, running statistics are averaged, kept and restored
         # together with the weights that they belong to.
-        self.statistics = [b for name, b in embedding.named_buffers() if ".running_" in f".{name}"]
-        if any(t.dtype != torch.float32 or not t.is_cpu for t in self.learnt):
-            raise ValueError("the embedding's parameters must be float32, and on the CPU")
+        running = {n: b for n, b in embedding.named_buffers(prefix="embedding") if ".running_" in n}
+        groups |= {name: Group(b.numpy(), 0.0, shrink=0.0) for name, b in running.items()}
+        super().__init__(dim, first.shape[1], sizes, rng, groups)
+        self._tensors, own = learnt | running, self.parameters
+        for name, tensor in self._tensors.items():
+            tensor.data = torch.from_numpy(own.views(own.values)[name])
+            tensor.grad = torch.from_numpy(own.views(own.gradient)[name])
 
-    def groups(self) -> list[Group]:
-        return [
-            *super().groups(),
-            *(Group(p, self.rate, decay=0.01, shrink=0.0, rotate=p.ndim == 2) for p in self.learnt),
-            *(Group(statistic, 0.0, shrink=0.0) for statistic in self.statistics),
-        ]
+    def add_gradient(self, batch: Batch, *_: np.ndarray) -> None:
+        features = self.embedding.train()(self.observations[torch.from_numpy(batch.places)])
+        contexts = ((features - self.centre) / self.scale).float().contiguous()
+        contexts_grad = torch.zeros_like(contexts)
+        super().add_gradient(
+            batch._replace(contexts=contexts.detach().numpy()), contexts_grad.numpy()
+        )
+        if contexts.requires_grad:
+            contexts.backward(contexts_grad)
 
-    def forward(self, residuals: Tensor, contexts: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.embedding(self.observations[contexts[:, 0].long()])
-        return super().forward(residuals, (features - self.centre) / self.scale)
+    def noise(self, batch: Batch) -> Noise:
+        with torch.no_grad():
+            parts = torch.from_numpy(batch.places).split(_EMBEDDED_AT_ONCE)
+            features = torch.cat([self.embedding.eval()(self.observations[i]) for i in parts])
+        contexts = ((features - self.centre) / self.scale).float().contiguous()
+        return super().noise(batch._replace(contexts=contexts.numpy()))
 
     def release(self) -> None:
         """Give the embedding's tensors storage of their own again, apart from the optimiser's."""
-        for tensor in (*self.learnt, *self.statistics):
+        for tensor in self._tensors.values():
             tensor.data, tensor.grad = tensor.data.clone(), None
 
     def givens(self, features: Tensor) -> list[Number]:
@@ -161,38 +186,6 @@ class _Embedded(Network):
 
 def _observations(given: Any) -> Tensor:
     values = given.detach().cpu() if isinstance(given, Tensor) else torch.tensor(np.asarray(given))
-    if values.ndim == 0 or len(values) > MAX_ROWS:
-        raise ValueError(
-            f"given must hold up to {MAX_ROWS:,} rows, not shape {tuple(values.shape)}"
-        )
+    if values.ndim == 0:
+        raise ValueError("given must hold an observation for each row, not one number")
     return values.float() if values.is_floating_point() else values
-
-
-def _rows(
-    x: Any, count: int, bounds: Any, encodings: Mapping[str, str] | None
-) -> tuple[Matrices, Targets, dict[str, Any]]:
-    """The complete targets with their row numbers as context, their encodings, and the counts."""
-    everything = gather(x, None, None, None)
-    if len(everything) != count:
-        raise ValueError(f"given must have {len(everything)} rows, like x, not {count}")
-    limits, kinds = (
-        read_bounds(bounds, list(everything.x)),
-        read_kinds(encodings, list(everything.x), []),
-    )
-    rows, gaps = complete(replace(everything, places=np.arange(count)), limits)
-    if len(rows) < MIN_ROWS:
-        raise ValueError(f"fitting needs {MIN_ROWS} complete rows, but has {len(rows)}")
-    if gaps:
-        message = f"{count - len(rows)} of {count} rows were left out; {describe_gaps(gaps)}"
-        warnings.warn(message, DataWarning, stacklevel=3)
-    weights = np.ones(len(rows))
-    targets = choose_encodings(rows.x, {}, weights, limits, kinds)[0]
-    record = {
-        "rows": len(rows),
-        "effective_rows": float(len(rows)),
-        "dropped_rows": count - len(rows),
-        "empty_cells": gaps,
-        "frames": frame_library(x),
-    }
-    numbers = rows.places[:, None].astype(np.float64)
-    return Matrices(table_matrix(rows.x, targets.columns), numbers, weights), targets, record

@@ -9,18 +9,18 @@ from torch import Tensor, nn
 from torch.distributions import Distribution, constraints
 
 from switchflow.arrays import whole_number
+from switchflow.data.arguments import default_names
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
 from switchflow.interop.torch import columns
 from switchflow.interop.torch.moving import array, float_type, needs_gradient
 from switchflow.interop.torch.weights import Weights, spare_pieces
+from switchflow.kernels.network import SMOOTHING
+from switchflow.sampler.encodings.bijections import Standard
 from switchflow.sampler.encodings.columns import Number, Target
 from switchflow.sampler.encodings.schema import from_json, to_json
-from switchflow.sampler.encodings.warps import Standard
-from switchflow.sampler.inputs import default_names
 from switchflow.sampler.noise import noise
 from switchflow.sampler.sampler import Sampler
-from switchflow.train.network import SMOOTHING
 
 
 class Flow(nn.Module):
@@ -201,7 +201,7 @@ class FlowDistribution(Distribution):
         )
         if model.base == "normal":
             scores = columns.with_gradient(scores, -0.5 * z.square().sum(dim=1))
-        if model.targets.cells:
+        if model.targets.bins:
             scores = columns.with_gradient(self._exact_log_prob(x, owners)[chosen], scores)
         return scores.new_full((len(x),), -np.inf).index_copy(0, chosen, scores)
 

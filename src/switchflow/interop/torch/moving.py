@@ -10,9 +10,8 @@ from torch import Tensor
 from switchflow.arrays import Floats
 from switchflow.flow.control import Control
 from switchflow.flow.layers import Layer
-from switchflow.kernels import splines
-from switchflow.kernels.gradient import BATCH_STEP
-from switchflow.train.pieces import flow_batch
+from switchflow.kernels import gradient, splines
+from switchflow.kernels.matrices import whole_lines
 
 # The offsets take a number for each piece and point of one chunk.
 _POINTS_AT_ONCE = 512
@@ -48,40 +47,62 @@ def move(
     if not count or not len(pieces.b):
         return points.clone(), 0 * points.sum(dim=1)
     # The kernel takes whole tiles, so the last row is repeated.
-    rows = torch.arange(count + -count % BATCH_STEP).clamp(max=count - 1)
+    rows = torch.arange(count + -count % gradient.TILE).clamp(max=count - 1)
     parts = []
     for x, part in zip(*(t.split(_POINTS_AT_ONCE) for t in (points[rows], rows)), strict=True):
         raised = offsets(part) if offsets else x.new_zeros(1, len(x))
-        parts.append(flow_batch(x.T, raised, *pieces, smoothing))
+        parts.append(_Flow.apply(x.T, raised, *pieces, float(smoothing)))
     moved, log_det = zip(*parts, strict=True)
     return torch.cat(moved, dim=1).T[:count], torch.cat(log_det)[:count]
 
 
-def bend(levels: Tensor, layer: Layer) -> Tensor:
-    """The layer's units, from their (units, n) levels."""
-    gains = np.array(layer.gains.T, order="C")
+class _Flow(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, offsets: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+        *weights, smoothing = rest
+        pieces, moved = gradient.Pieces.of(*map(array, weights)), array(x).copy()
+        gradient.prepare(pieces)
+        log_det, z = np.empty(x.shape[1]), np.empty(len(pieces.b) * x.shape[1])
+        gradient.forward(pieces, array(offsets), moved, log_det, z)
+        ctx.saved = pieces, z, moved.copy(), offsets.shape, smoothing
+        return torch.from_numpy(moved), torch.from_numpy(log_det)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, moved_grad: Tensor, log_det_grad: Tensor) -> tuple[Tensor | None, ...]:
+        pieces, z, moved, shape, smoothing = ctx.saved
+        x_grad, offsets_grad = array(moved_grad).copy(), np.zeros(shape)
+        grads = [np.zeros_like(weights) for weights in pieces[:3]]
+        gradient.backward(
+            pieces, z, moved.copy(), x_grad, array(log_det_grad), smoothing, offsets_grad
+        )
+        gradient.add_weight_gradients(pieces, *grads)
+        return *map(torch.from_numpy, (x_grad, offsets_grad, *grads)), None
+
+
+def activate(inputs: Tensor, layer: Layer) -> Tensor:
+    """The layer's units, from their (n, units) pre-activations."""
     if len(layer.knots) == 1:
-        return torch.from_numpy(gains) * (levels - layer.knots[0]).relu()
-    count = levels.shape[1]
-    padded = torch.nn.functional.pad(levels, (0, -count % BATCH_STEP))
-    units = _Splines.apply(padded, np.array(layer.knots), gains)
-    return units[:, :count] + torch.from_numpy(layer.at_zero[:, None])
+        return torch.tensor(layer.gains) * (inputs - layer.knots[0]).relu()
+    padding = (0, whole_lines(len(layer.bias)) - len(layer.bias))
+    gains = np.pad(np.ascontiguousarray(layer.gains), ((0, 0), padding))
+    units = _Splines.apply(torch.nn.functional.pad(inputs, padding), np.array(layer.knots), gains)
+    return units[:, : len(layer.bias)] + torch.from_numpy(layer.at_zero)
 
 
 class _Splines(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, levels: Tensor, knots: Floats, gains: Floats) -> Tensor:
-        values, units = array(levels), np.empty(levels.shape)
-        splines.forward(values, knots, gains, units)
-        ctx.saved = values, knots, gains
+    def forward(ctx: Any, inputs: Tensor, knots: Floats, gains: Floats) -> Tensor:
+        ctx.saved = saved = array(inputs), knots, gains
+        splines.forward(*saved, units := np.empty(inputs.shape))
         return torch.from_numpy(units)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, units_grad: Tensor) -> tuple[Tensor, None, None]:
-        (levels, knots, gains), pull = ctx.saved, array(units_grad).copy()
-        splines.backward(levels, knots, gains, pull, np.zeros_like(gains))
-        return torch.from_numpy(pull), None, None
+        (inputs, knots, gains), cotangents = ctx.saved, array(units_grad).copy()
+        splines.backward(inputs, knots, gains, cotangents, np.zeros_like(gains))
+        return torch.from_numpy(cotangents), None, None
 
 
 def needs_gradient(*tensors: Tensor) -> bool:

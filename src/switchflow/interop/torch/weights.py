@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from switchflow.arrays import Floats, Integers, Mask
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
-from switchflow.interop.compact import Block, Compact
-from switchflow.interop.torch.moving import Pieces, array, bend, move, precise
+from switchflow.interop.compact import Compact, Submatrix
+from switchflow.interop.torch.moving import Pieces, activate, array, move, precise
+from switchflow.train.hyperparameters import SHARING, Hyperparameters
 from switchflow.train.network import Network
-from switchflow.train.recipe import SHARING, Recipe
 
 # How far a weight moves when its parameter moves by 1. Adam steps all parameters alike, at 1e-3 or
 # so, and the motions w of hundreds of pieces add up.
@@ -38,7 +38,7 @@ class Weights(nn.Module):
         pace = np.where(to_noise.coupling[to_noise.context_dim :].any(axis=0), _FITTED_PACE, 0.0)
         layer_paces = [_FITTED_PACE] * len(to_noise.layers)
         if spare is not None:
-            to_noise = _followed_by(to_noise, spare)
+            to_noise = to_noise.then(spare)
             pace = np.r_[pace, np.ones(len(spare.pieces))]
             layer_paces += [1.0] * len(spare.layers)
         self.context_dim, self._layers = to_noise.context_dim, to_noise.layers
@@ -93,12 +93,13 @@ class Weights(nn.Module):
         )
 
     def _shared_offsets(self, values: dict[str, Tensor], contexts: Tensor) -> Tensor:
-        parts = [contexts.T]
+        parts = [contexts]
         for depth, block in enumerate(self._compact.layers):
             weight, bias = values[f"weight{depth}"], values[f"bias{depth}"]
-            levels = torch.addmm(bias[:, None], weight.T, _read(block, parts))
-            parts.append(bend(levels, self._layers[depth]))
-        return values["coupling"].T @ _read(self._compact.coupling, parts)
+            parts.append(
+                activate(torch.addmm(bias, _read(block, parts), weight), self._layers[depth])
+            )
+        return values["coupling"].T @ _read(self._compact.coupling, parts).T
 
     def _values(self) -> dict[str, Tensor]:
         return self._first | {
@@ -110,22 +111,10 @@ class Weights(nn.Module):
 def spare_pieces(dim: int, context_dim: int, seed: int) -> ConditionalControl:
     """A small untrained network: the identity, with no weight exactly zero that could learn."""
     rng = np.random.default_rng(seed)
-    recipe = replace(Recipe.for_table(1, dim), pieces=SHARING * max(16, 4 * dim), depth=2)
-    network = Network(dim, context_dim, recipe, rng)
-    for weights in network.parameters():
-        weights.data += torch.from_numpy(rng.normal(0, 1e-20, weights.shape))
+    sizes = replace(Hyperparameters.for_table(1, dim), pieces=SHARING * max(16, 4 * dim), depth=2)
+    network = Network(dim, context_dim, sizes, rng)
+    network.parameters.values += rng.normal(0, 1e-20, network.parameters.values.shape)
     return network.control()
-
-
-def _followed_by(first: ConditionalControl, second: ConditionalControl) -> ConditionalControl:
-    """`first.then(second)`, where each has layers of its own."""
-    place = [first.context_dim] * (len(first.coupling) - first.context_dim)
-    own = (own._replace(weight=np.insert(own.weight, place, 0.0, axis=0)) for own in second.layers)
-    layers, coupling = (*first.layers, *own), np.insert(second.coupling, place, 0.0, axis=0)
-    joined = np.zeros((len(coupling), len(first.pieces)))
-    joined[: len(first.coupling)] = first.coupling
-    pieces = first.pieces.then(second.pieces)
-    return ConditionalControl(pieces, np.hstack([joined, coupling]), layers)
 
 
 def _first_values(flow: ConditionalControl, compact: Compact) -> dict[str, Floats]:
@@ -164,12 +153,12 @@ def _seamless(flow: ConditionalControl) -> Mask:
     return (np.r_[paired, False] | np.r_[False, paired])[: len(pieces)]
 
 
-def _read(block: Block, parts: list[Tensor]) -> Tensor:
+def _read(block: Submatrix, parts: list[Tensor]) -> Tensor:
     read = [
-        parts[i] if rows is None else parts[i].index_select(0, torch.from_numpy(rows))
+        parts[i] if rows is None else parts[i].index_select(1, torch.from_numpy(rows))
         for i, rows in block.reads
     ]
-    return torch.cat([parts[0][:0], *read])
+    return torch.cat([parts[0][:, :0], *read], dim=1)
 
 
 def _full(values: Floats, rows: Integers, count: int) -> Floats:

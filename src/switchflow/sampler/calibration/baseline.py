@@ -3,12 +3,12 @@
 import numpy as np
 
 from switchflow.arrays import Floats
-from switchflow.sampler.encodings.sides import Givens
+from switchflow.sampler.encodings.sides import ContextColumns
 
 _PENALTIES = 10.0 ** np.arange(-8, 5)
 
 
-def linear_gaussian_log_prob(x: Floats, givens: Givens, y: Floats) -> Floats:
+def linear_gaussian_log_prob(x: Floats, givens: ContextColumns, y: Floats) -> Floats:
     """Each row's log density under a ridge regression that was fitted on all the other rows."""
     rows = len(x)
     standard, scales = _standardised(x)
@@ -35,7 +35,7 @@ def _normal_log_prob(errors: Floats) -> Floats:
     return -0.5 * (rows * own / (1 - own) + log_det + dim * np.log(2 * np.pi))
 
 
-def _features(givens: Givens, y: Floats) -> Floats:
+def _features(givens: ContextColumns, y: Floats) -> Floats:
     """The numeric columns as they are, and an indicator for each category."""
     columns = [np.empty((len(y), 0))]
     for j in np.flatnonzero(givens.used):

@@ -8,13 +8,11 @@ from switchflow.sampler.calibration import flaws
 from switchflow.sampler.calibration.baseline import linear_gaussian_log_prob
 from switchflow.sampler.calibration.context import context_finding
 from switchflow.sampler.calibration.flaws import Finding
-from switchflow.sampler.calibration.held_out import HeldOut
+from switchflow.sampler.calibration.held_out import LEAST_ROWS, HeldOut
 from switchflow.sampler.calibration.ranks import Ranks, rank_rows
 from switchflow.sampler.calibration.report import BINS, LEVELS, Calibration
 from switchflow.sampler.noise import entropy
 from switchflow.sampler.sampler import Sampler, Seed
-
-LEAST_ROWS = 10
 
 # Keeps our randomness apart from that of a user who simulated the rows with the same seed.
 _STREAM = 0xCA11
@@ -51,8 +49,6 @@ def check(
         raise ValueError(f"alpha and tolerance must lie between 0 and 1, not {alpha}, {tolerance}")
     rng = np.random.default_rng(np.random.SeedSequence(entropy(seed), spawn_key=(_STREAM,)))
     held = HeldOut(model, x, given, rng)
-    if len(held.x) < LEAST_ROWS:
-        raise ValueError(f"checking needs {LEAST_ROWS} complete rows, but has {len(held.x)}")
     ranks = rank_rows(model.distribution, held.x, held.y, rng)
     gain, gain_error = _gain_over_baseline(model, held)
     return Calibration(
@@ -102,7 +98,7 @@ def _gain_over_baseline(model: Sampler, held: HeldOut) -> tuple[float, float]:
     baseline = linear_gaussian_log_prob(held.x[possible], model.givens, held.y[possible])
     gains = held.log_prob[possible] - baseline
     # The mass of a point has no units and a density has, so which is larger says nothing.
-    masses = any(not getattr(cells, "grid", None) for cells in model.targets.cells.values())
+    masses = any(not cells.grid for cells in model.targets.bins.values())
     return float(gains.mean()), np.nan if masses else float(gains.std() / np.sqrt(len(gains)))
 
 

@@ -13,7 +13,7 @@ from scipy.stats import rankdata
 
 from switchflow.arrays import Floats
 from switchflow.sampler.calibration.flaws import Finding, polynomials
-from switchflow.sampler.encodings.sides import Givens
+from switchflow.sampler.encodings.sides import ContextColumns
 
 _ROWS_PER_FEATURE = 10
 _MOST_BINS = 16
@@ -30,7 +30,7 @@ class _Regression(NamedTuple):
 
 
 def context_finding(
-    names: Sequence[str], ranks: Floats, givens: Givens, y: Floats, rng: np.random.Generator
+    names: Sequence[str], ranks: Floats, givens: ContextColumns, y: Floats, rng: np.random.Generator
 ) -> Finding | None:
     """The strongest dependence of (rows, d) ranks on `y`; None if there is too little to test."""
     rows = len(y)
@@ -84,7 +84,7 @@ def _on_features(subject: str, features: Floats, scores: Floats) -> _Regression:
 
 
 def _features(
-    givens: Givens, y: Floats, varying: list[int], rng: np.random.Generator
+    givens: ContextColumns, y: Floats, varying: list[int], rng: np.random.Generator
 ) -> Iterator[Floats]:
     """Functions of all columns at once: linear ones, products of two, and random waves."""
     most = min(len(y) // _ROWS_PER_FEATURE, _MOST_FEATURES)

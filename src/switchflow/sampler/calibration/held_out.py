@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from switchflow.arrays import Floats
+from switchflow.data.reservoir import Reservoir
 from switchflow.progress import progress
 from switchflow.sampler.inputs import read_rows
 from switchflow.sampler.sampler import Sampler
 from switchflow.sampler.streams import MeanScore, Tally, model_pairs
 from switchflow.tables.reading import TableFile
 
+LEAST_ROWS = 10
 MOST_RANKED = 20_000
 """Enough to measure a probability to a point. More would only find flaws that do not matter."""
 
@@ -27,24 +29,15 @@ class HeldOut:
     def __init__(self, model: Sampler, x: Any, given: Any, rng: np.random.Generator) -> None:
         dim = len(model.target_names)
         self.tally, self.score = Tally(), MeanScore()
-        self._size = min(MOST_RANKED, _MOST_VALUES // (32 * dim + model.givens.width))
-        # A row is its key, its score, its targets and its context. The smallest keys stay.
-        self._kept, self._bar = [np.empty((0, 2 + dim + len(model.given_names)))], 1.0
+        size = min(MOST_RANKED, _MOST_VALUES // (32 * dim + model.givens.width))
+        kept = Reservoir(size, int(rng.integers(2**63)))
         for xs, ys in self._pairs(model, x, given):
-            scores, keys = model.distribution.log_prob(xs, ys), rng.random(len(xs))
-            self.score.add(scores)
-            new = keys < self._bar
-            self._kept.append(np.column_stack([keys[new], scores[new], xs[new], ys[new]]))
-            if sum(map(len, self._kept)) > 2 * self._size:
-                self._trim()
-        rows = self._trim()
-        self.log_prob, self.x, self.y = rows[:, 1], rows[:, 2 : 2 + dim], rows[:, 2 + dim :]
-
-    def _trim(self) -> Floats:
-        rows = np.concatenate(self._kept)
-        rows = rows[np.argsort(rows[:, 0])[: self._size]]
-        self._kept, self._bar = [rows], rows[-1, 0] if len(rows) == self._size else 1.0
-        return rows
+            self.score.add(scores := model.distribution.log_prob(xs, ys))
+            kept.add_alike({"x": xs, "y": ys, "log_prob": scores})
+        if kept.offered < LEAST_ROWS:
+            raise ValueError(f"checking needs {LEAST_ROWS} complete rows, but has {kept.offered}")
+        rows: Any = kept.sample()[rng.permutation(min(size, kept.offered))].columns
+        self.x, self.y, self.log_prob = rows.values()
 
     def _pairs(self, model: Sampler, x: Any, given: Any) -> Iterator[tuple[Floats, Floats]]:
         if not isinstance(x, str | os.PathLike | TableFile):

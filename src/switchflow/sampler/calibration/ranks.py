@@ -63,8 +63,8 @@ def rank_rows(model: Distribution, x: Floats, y: Floats, rng: np.random.Generato
 def _on_grids(model: Distribution, x: Floats) -> Floats:
     """Values exactly as the model draws them, so that rounding in a file does not break a tie."""
     x = x.copy()
-    for j, cells in model.targets.cells.items():
-        if grid := getattr(cells, "grid", None):
+    for j, cells in model.targets.bins.items():
+        if grid := cells.grid:
             x[:, j] = grid.snap(np, x[:, j])
     return x
 

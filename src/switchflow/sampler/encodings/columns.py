@@ -7,41 +7,81 @@ from typing import Any
 import numpy as np
 
 from switchflow.arrays import Floats, Mask
-from switchflow.sampler.encodings.cells import Cells, Levels
-from switchflow.sampler.encodings.warps import Array, Warp, warp_forward, warp_inverse
-from switchflow.tables.table import CellError, Column, as_numbers, as_text, listed, parse_number
+from switchflow.sampler.encodings.bijections import Array, Bijection, chain_forward, chain_inverse
+from switchflow.sampler.encodings.bins import Bins, Levels
+from switchflow.tables import table
+from switchflow.tables.table import CellError, as_numbers, as_text, listed, parse_number
+
+
+class Column:
+    """What every kind of column has. One of labels holds each as its place in `labels`."""
+
+    name: str
+    labels: tuple[str, ...]
+    ignored = False
+
+    def read(self, column: table.Column) -> Floats:
+        """A table's column as numbers."""
+        return as_numbers(column, self.name)
+
+
+class Given(Column):
+    """A kind of context column. After its `bijections`, it `expand`s to `width` inputs.
+
+    The model knows it from `low` to `high`. With `strict`, it is not defined outside that range.
+    """
+
+    bijections: tuple[Bijection, ...]
+    low: float
+    high: float
+    strict = False
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def expand(self, xp: Any, values: Array) -> list[Array]:
+        """From (1, n) transformed values to blocks of inputs, (k, n), in any array namespace."""
+        return [values]
+
+    def encode(self, xp: Any, values: Array) -> list[Array]:
+        """The same from the data's units."""
+        return self.expand(xp, chain_forward(xp, self.bijections, values))
+
+    def describe(self) -> str:
+        """A few words for `info`."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class Target:
-    """A target column: `cells` for its repeated values if it has any, then `warps`.
+class Target(Column):
+    """A target column: `bins` for its repeated values if it has any, then `bijections`.
 
     `low` and `high` are the ends of its support, or None where it has none.
     """
 
     name: str
-    warps: tuple[Warp, ...]
-    cells: Cells | Levels | None = None
+    bijections: tuple[Bijection, ...]
+    bins: Bins | Levels | None = None
     low: float | None = None
     high: float | None = None
 
-    def read(self, column: Column) -> Floats:
-        return as_numbers(column, self.name)
+    labels = ()
 
     def decode(self, xp: Any, u: Array) -> Array:
         """From the flow's side to the data's, in any array namespace."""
-        x = warp_inverse(xp, self.warps, u)
+        x = chain_inverse(xp, self.bijections, u)
         return self.settle(xp, x)
 
     def settle(self, xp: Any, x: Array) -> Array:
-        """From the warps' side to the data's: into a cell's value, and within the support."""
-        x = self.cells.inverse(xp, x) if self.cells else x
+        """From the bijections' side to the data's: into a bin's value, and within the support."""
+        x = self.bins.inverse(xp, x) if self.bins else x
         return x if self.low is None and self.high is None else xp.clip(x, self.low, self.high)
 
     @cached_property
     def aliases(self) -> dict[float, float]:
         """Each bound and repeated value, under the number that it becomes in or out of float32."""
-        exact = [self.low, self.high, *(self.cells.values if self.cells else ())]
+        exact = [self.low, self.high, *(self.bins.values if self.bins else ())]
         aliases = {}
         for value in (v for v in exact if v is not None and abs(v) < 1e38):
             single = np.float32(value)
@@ -50,64 +90,65 @@ class Target:
 
     def beyond(self, x: Floats) -> tuple[Mask, Mask]:
         """Which values lie below the support, and which above it."""
-        if isinstance(self.cells, Cells) and self.cells.grid:
-            x = self.cells.grid.snap(np, x)
+        if self.bins and self.bins.grid:
+            x = self.bins.grid.snap(np, x)
         low = -np.inf if self.low is None else self.low
         return x < low, x > (np.inf if self.high is None else self.high)
 
     def impossible(self, x: Floats) -> Mask:
         """Which values are never drawn."""
-        if isinstance(self.cells, Levels):
-            return ~np.isin(x, self.cells.values)
-        return np.logical_or(*self.beyond(x))
+        return np.logical_or(*self.beyond(x)) | (self.bins.impossible(x) if self.bins else False)
+
+    def bin_width(self) -> float:
+        """That of a typical value on the flow's side: 0 without bins, infinite if they differ."""
+        if not (self.bins and self.bins.is_even):
+            return np.inf if self.bins else 0.0
+        edges = np.array(self.bins.edges(self.decode(np, np.zeros(1))))
+        return (
+            np.ptp(chain_forward(np, self.bijections, edges))
+            if np.isfinite(edges).all()
+            else np.inf
+        )
 
     def describe(self) -> str:
         limits = [f"at least {self.low:.6g}"] if self.low is not None else []
         limits += [f"at most {self.high:.6g}"] if self.high is not None else []
-        cells = [self.cells.describe()] if self.cells else []
-        return ", ".join([*cells, *limits, _describe_warps(self.warps)])
+        bins = [self.bins.describe()] if self.bins else []
+        return ", ".join([*bins, *limits, _describe_bijections(self.bijections)])
 
 
 @dataclass(frozen=True)
-class Number:
-    """A numeric context column. The model knows it from `low` to `high`.
-
-    With `strict`, the model is not defined outside that range.
-    """
+class Number(Given):
+    """A numeric context column."""
 
     name: str
-    warps: tuple[Warp, ...]
+    bijections: tuple[Bijection, ...]
     low: float
     high: float
     strict: bool = False
 
-    width = 1
-
-    def read(self, column: Column) -> Floats:
-        return as_numbers(column, self.name)
-
-    def encode(self, xp: Any, y: Array) -> list[Array]:
-        """The flow's inputs for this column, in any array namespace."""
-        return [warp_forward(xp, self.warps, y)]
+    labels = ()
 
     def describe(self) -> str:
-        return f"{_describe_warps(self.warps)}, known from {self.low:.6g} to {self.high:.6g}"
+        return (
+            f"{_describe_bijections(self.bijections)}, known from {self.low:.6g} to {self.high:.6g}"
+        )
 
 
 @dataclass(frozen=True)
-class Category:
-    """A context column of labels. A label's code is its place in `labels`."""
+class Category(Given):
+    """A context column of labels."""
 
     name: str
     labels: tuple[str, ...]
 
-    low, high = -np.inf, np.inf
+    bijections, low, high = (), -np.inf, np.inf
 
     @property
     def width(self) -> int:
         return len(self.labels)
 
-    def read(self, column: Column) -> Floats:
+    def read(self, column: table.Column) -> Floats:
         """The code of each label, or an error that names one never seen."""
         text = as_text(column)
         codes = text.lookup([self._code(label) for label in text.labels])
@@ -117,9 +158,10 @@ class Category:
             raise CellError(row, self.name, f"{label!r} was never seen; the categories are {known}")
         return codes
 
-    def encode(self, xp: Any, codes: Array) -> list[Array]:
-        """One indicator for each label, in any array namespace."""
-        return [xp.clip(1 - abs(codes - float(code)), 0.0, None) for code in range(self.width)]
+    def expand(self, xp: Any, values: Array) -> list[Array]:
+        """One indicator for each label."""
+        codes = xp.asarray(np.arange(self.width, dtype=np.float64)[:, None])
+        return [xp.where((values >= codes) & (values <= codes), xp.zeros_like(values) + 1, 0.0)]
 
     def describe(self) -> str:
         return f"categories {listed(self.labels)}"
@@ -143,30 +185,24 @@ class Category:
 
 
 @dataclass(frozen=True)
-class Constant:
+class Constant(Given):
     """A numeric context column that never varied, and that the model therefore ignores."""
 
     name: str
     low: float
     high: float
 
-    width = 0
+    bijections, labels, ignored, width = (), (), True, 0
 
-    def read(self, column: Column) -> Floats:
-        return as_numbers(column, self.name)
-
-    def encode(self, xp: Any, y: Array) -> list[Array]:
+    def expand(self, xp: Any, values: Array) -> list[Array]:
         return []
 
     def describe(self) -> str:
         return f"constant at {self.low:.6g}, ignored"
 
 
-Given = Number | Category | Constant
-
-
-def _describe_warps(warps: tuple[Warp, ...]) -> str:
-    return ", ".join(filter(None, (warp.describe() for warp in warps))) or "linear"
+def _describe_bijections(bijections: tuple[Bijection, ...]) -> str:
+    return ", ".join(filter(None, (bijection.describe() for bijection in bijections))) or "linear"
 
 
 def _loosely(label: str) -> str | float:

@@ -4,34 +4,38 @@ import math
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from switchflow.sampler.encodings import cells, columns, warps
+from switchflow.sampler.encodings import bijections, bins, columns
 
-# These names and the classes' field names are part of the file format.
+# These names, and the classes' field names or their `_KEYS`, are part of the file format.
 _TYPES: dict[str, type] = {
-    "standard": warps.Standard,
-    "asinh": warps.Asinh,
-    "log": warps.Log,
-    "wall": warps.Wall,
-    "walls": warps.Walls,
-    "tails": warps.Tails,
-    "reach": warps.Reach,
-    "gap": warps.Gap,
-    "grid": cells.Grid,
-    "point_mass": cells.PointMass,
-    "cells": cells.Cells,
-    "levels": cells.Levels,
+    "standard": bijections.Standard,
+    "asinh": bijections.Asinh,
+    "log": bijections.Log,
+    "wall": bijections.InverseSoftplus,
+    "walls": bijections.SoftLogit,
+    "tails": bijections.LogTails,
+    "reach": bijections.Reach,
+    "gap": bijections.Gap,
+    "grid": bins.ValueGrid,
+    "point_mass": bins.PointMass,
+    "cells": bins.Bins,
+    "levels": bins.Levels,
     "target": columns.Target,
     "number": columns.Number,
     "category": columns.Category,
     "constant": columns.Constant,
 }
+_KEYS = {"bijections": "warps", "bins": "cells"}
+_FIELDS = {key: name for name, key in _KEYS.items()}
 _NAMES = {kind: name for name, kind in _TYPES.items()}
 
 
 def to_json(value: Any) -> Any:
     """An encoding, or a sequence of them, as plain lists and dictionaries."""
     if is_dataclass(value):
-        entries = {field.name: to_json(getattr(value, field.name)) for field in fields(value)}
+        entries = {
+            _KEYS.get(f.name, f.name): to_json(getattr(value, f.name)) for f in fields(value)
+        }
         return {"type": _NAMES[type(value)], **entries}
     return [to_json(item) for item in value] if isinstance(value, list | tuple) else value
 
@@ -39,7 +43,9 @@ def to_json(value: Any) -> Any:
 def from_json(value: Any) -> Any:
     """The inverse of `to_json`."""
     if isinstance(value, dict):
-        entries = {name: from_json(entry) for name, entry in value.items() if name != "type"}
+        entries = {
+            str(_FIELDS.get(key, key)): from_json(v) for key, v in value.items() if key != "type"
+        }
         return _TYPES[value["type"]](**entries)
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError(f"an encoding holds {value}")

@@ -8,46 +8,53 @@ from typing import Any
 import numpy as np
 
 from switchflow.arrays import Floats, Integers, Mask
-from switchflow.sampler.encodings.cells import spread
-from switchflow.sampler.encodings.columns import Category, Constant, Given, Number, Target
-from switchflow.sampler.encodings.warps import Warp, warp_forward, warp_inverse, warp_with_log_slope
+from switchflow.sampler.encodings.bijections import (
+    Bijection,
+    chain_forward,
+    chain_inverse,
+    chain_with_log_slope,
+)
+from switchflow.sampler.encodings.bins import dequantise
+from switchflow.sampler.encodings.columns import Given, Target
 
 _MANY_COLUMNS = 16
 
 
-class Targets:
+class TargetColumns:
     """The target columns, in the order of the flow's coordinates."""
 
     def __init__(self, columns: Sequence[Target]) -> None:
         self.columns = tuple(columns)
         self.names = tuple(column.name for column in columns)
-        self.cells = {j: column.cells for j, column in enumerate(columns) if column.cells}
+        self.bins = {j: column.bins for j, column in enumerate(columns) if column.bins}
         self._limited = [
-            (j, c) for j, c in enumerate(columns) if c.cells or (c.low, c.high) != (None, None)
+            (j, c) for j, c in enumerate(columns) if c.bins or (c.low, c.high) != (None, None)
         ]
-        self._groups = _stacked({j: column.warps for j, column in enumerate(columns)})
+        self._groups = _stacked({j: column.bijections for j, column in enumerate(columns)})
 
-    def encode(self, x: Floats, jitter: Floats | float = 0.5) -> tuple[Floats, Floats]:
+    def encode(self, x: Floats, fraction: Floats | float = 0.5) -> tuple[Floats, Floats]:
         """The (n, d) values on the flow's side, and each row's log Jacobian.
 
-        `jitter` places repeated values in their cells: one number, or (n, columns with cells).
+        `fraction` places repeated values in their bins: one number, or (n, columns with bins).
         """
         u, log_jacobian = np.empty(x.shape), np.zeros(len(x))
-        positions = x.copy(order="F") if self.cells else x
-        for i, (j, cells) in enumerate(self.cells.items()):
-            within = jitter if isinstance(jitter, float) else jitter[:, i]
-            positions[:, j], log_weight = spread(cells, x[:, j], within)
+        positions = x.copy(order="F") if self.bins else x
+        for i, (j, bins) in enumerate(self.bins.items()):
+            within = fraction if isinstance(fraction, float) else fraction[:, i]
+            positions[:, j], log_weight = dequantise(bins, x[:, j], within)
             log_jacobian += log_weight
-        for group, warps in self._groups:
-            u.T[_run(group)], log_slopes = warp_with_log_slope(np, warps, _block(positions, group))
-            log_jacobian += log_slopes.sum(axis=0)
+        for group, bijections in self._groups:
+            u.T[_run(group)], log_slopes = chain_with_log_slope(
+                np, bijections, _block(positions, group)
+            )
+            log_jacobian += np.atleast_2d(log_slopes).sum(axis=0)
         return u, log_jacobian
 
     def decode(self, u: Floats, out: Floats | None = None) -> Floats:
         """The (n, d) values on the data's side."""
         x = np.empty_like(u) if out is None else out
-        for group, warps in self._groups:
-            x.T[_run(group)] = warp_inverse(np, warps, _block(u, group))
+        for group, bijections in self._groups:
+            x.T[_run(group)] = chain_inverse(np, bijections, _block(u, group))
         for j, column in self._limited:
             x[:, j] = column.settle(np, x[:, j])
         return x
@@ -69,7 +76,7 @@ class Targets:
         return rows
 
 
-class Givens:
+class ContextColumns:
     """The context columns. A matrix of them holds each category as its code."""
 
     def __init__(self, columns: Sequence[Given]) -> None:
@@ -77,23 +84,36 @@ class Givens:
         self.names = tuple(column.name for column in columns)
         self._firsts = np.cumsum([0, *(column.width for column in columns)])
         self.width = int(self._firsts[-1])
-        self.used = np.array([not isinstance(column, Constant) for column in columns], dtype=bool)
-        self.strict = np.array([isinstance(c, Number) and c.strict for c in columns], dtype=bool)
-        self.categories = [j for j, column in enumerate(columns) if isinstance(column, Category)]
+        self.used = np.array([not column.ignored for column in columns], dtype=bool)
+        self.strict = np.array([column.strict for column in columns], dtype=bool)
+        self.categories = [j for j, column in enumerate(columns) if column.labels]
         self._low, self._high = np.array([(c.low, c.high) for c in columns]).reshape(-1, 2).T
-        self._groups = _stacked(
-            {j: c.warps for j, c in enumerate(columns) if isinstance(c, Number)}
-        )
+        self._groups = _stacked({j: column.bijections for j, column in enumerate(columns)})
+        self._is_plain = np.array([type(c).expand is Given.expand for c in columns], dtype=bool)
 
     def encode(self, y: Floats) -> Floats:
         """The (m, width) inputs of the flow."""
-        encoded = np.zeros((len(y), self.width))
-        for group, warps in self._groups:
+        return self.expand(self.transform(y))
+
+    def transform(self, y: Floats) -> Floats:
+        """Each column after its bijections."""
+        transformed = np.empty(y.shape)
+        for group, bijections in self._groups:
             with np.errstate(over="ignore"):
-                encoded.T[_run(self._firsts[group])] = warp_forward(np, warps, _block(y, group))
-        for j in self.categories:
-            encoded[np.arange(len(y)), self._firsts[j] + y[:, j].astype(np.int64)] = 1.0
-        return encoded
+                transformed.T[_run(group)] = chain_forward(np, bijections, _block(y, group))
+        return transformed
+
+    def expand(self, y: Floats) -> Floats:
+        """The inputs of the flow, from the columns after their bijections."""
+        if self._is_plain.all():
+            return y
+        inputs = np.empty((len(y), self.width))
+        inputs[:, self._firsts[:-1][self._is_plain]] = y[:, self._is_plain]
+        for j in np.flatnonzero(~self._is_plain):
+            first = self._firsts[j]
+            for block in self.columns[j].expand(np, y[None, :, j]):
+                inputs[:, first : (first := first + len(block))] = block.T
+        return inputs
 
     def outside(self, y: Floats) -> Mask:
         """Which cells lie beyond the range that the model knows."""
@@ -111,17 +131,19 @@ def _block(rows: Floats, columns: Integers) -> Floats:
     return rows.T[columns] if len(columns) < _MANY_COLUMNS else rows[:, _run(columns)].T
 
 
-def _stacked(chains: Mapping[int, tuple[Warp, ...]]) -> list[tuple[Integers, tuple[Warp, ...]]]:
-    """Group columns that have the same kinds of warps, so each group costs one pass in Python."""
+def _stacked(
+    chains: Mapping[int, tuple[Bijection, ...]],
+) -> list[tuple[Integers, tuple[Bijection, ...]]]:
+    """Group columns with the same kinds of bijections, so each group costs one pass in Python."""
     members = defaultdict(list)
-    for j, warps in chains.items():
-        members[tuple(map(type, warps))].append(j)
+    for j, bijections in chains.items():
+        members[tuple(map(type, bijections))].append(j)
     return [
         (np.array(group), tuple(map(_stack, zip(*(chains[j] for j in group), strict=True))))
         for group in members.values()
     ]
 
 
-def _stack(warps: Sequence[Any]) -> Warp:
-    parameters = np.array([astuple(warp) for warp in warps], dtype=np.float64)
-    return type(warps[0])(*parameters.T[:, :, None].copy())
+def _stack(bijections: Sequence[Any]) -> Bijection:
+    parameters = np.array([astuple(bijection) for bijection in bijections], dtype=np.float64)
+    return type(bijections[0])(*parameters.T[:, :, None].copy())

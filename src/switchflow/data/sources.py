@@ -1,0 +1,200 @@
+"""The one way in: arrays, frames and files as checked batches of complete rows."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from switchflow.arrays import Floats, Integers
+from switchflow.data.arguments import Names, Roles, in_memory, is_names
+from switchflow.data.hashing import hash_rows
+from switchflow.data.options import Limits, check_sizes, read_bounds, read_kinds
+from switchflow.data.rows import Rows
+from switchflow.tables.table import (
+    CellError,
+    Column,
+    Table,
+    as_numbers,
+    as_text,
+    count_rows,
+    is_empty,
+)
+from switchflow.workers import ProcessGroup
+
+if TYPE_CHECKING:
+    from switchflow.tables.reading import TableFile
+
+_BLOCK_CELLS = 2**19
+_FILE_BITS = 40
+
+RawBatch = tuple[Table, Integers, Callable[[CellError], ValueError]]
+"""Columns as they were read, the rows' places, and what says where a cell of them lies."""
+
+
+class Part(NamedTuple):
+    """The complete rows of a block of `read` rows, and its empty cells by column."""
+
+    rows: Rows
+    read: int
+    gaps: dict[str, int]
+
+
+@dataclass(frozen=True)
+class TableSource:
+    """The rows to fit, with what the caller said of their columns.
+
+    Attributes:
+        outline: Something cheap by which workers can tell that they were given different tables.
+    """
+
+    roles: Roles
+    bounds: dict[str, Limits]
+    kinds: dict[str, str]
+    blocks: Callable[[ProcessGroup], Iterator[RawBatch]]
+    outline: Callable[[], object]
+    in_memory: bool
+
+    @classmethod
+    def open(
+        cls,
+        x: Any,
+        given: Any = None,
+        target: Names = None,
+        weights: Any = None,
+        bounds: Any = None,
+        kinds: Mapping[str, str] | None = None,
+    ) -> "TableSource":
+        """The table that the arguments of `fit` describe."""
+        if file := as_file(x):
+            roles = select_columns(file, target, given, weights)
+        else:
+            table, roles = in_memory(x, given, target, weights)
+        bounds, kinds = read_bounds(bounds, roles.targets), read_kinds(kinds, *roles[:2])
+        if file:
+            file = file.with_text([name for name, kind in kinds.items() if kind == "category"])
+            return cls(
+                roles, bounds, kinds, partial(_read, file, roles), partial(_sizes, file), False
+            )
+        return cls(roles, bounds, kinds, partial(_slices, table), partial(_first_rows, table), True)
+
+    def parts(self, group: ProcessGroup) -> Iterator[Part]:
+        """One pass over this worker's share."""
+        for table, places, locate in self.blocks(group):
+            try:
+                part = self._checked(table, places)
+            except CellError as error:
+                raise locate(error) from None
+            yield part
+
+    def _checked(self, table: Table, places: Integers) -> Part:
+        targets, givens, weight = self.roles
+        weights = read_weights(table[weight], weight) if weight else np.ones(len(places))
+        columns: dict[str, Any] = {name: _target(table[name], name) for name in targets}
+        columns |= {name: self._of_its_kind(table[name], name) for name in givens}
+        kept, gaps = weights > 0, {}
+        for name, column in columns.items():
+            if (empty := is_empty(column)).any():
+                gaps[name], kept = int(empty.sum()), kept & ~empty
+        for name, (low, high) in self.bounds.items():
+            if (low, high) == (None, None):
+                continue
+            values, columns[name] = columns[name], np.clip(columns[name], low, high)
+            # A bound such as 0.1 and a float32 value on it differ by rounding.
+            if (wrong := kept & ~np.isclose(values, columns[name], rtol=2e-7, atol=0)).any():
+                problem = f"{values[wrong][0]:.6g} is outside its bounds ({low}, {high})"
+                raise CellError(wrong.argmax(), name, problem)
+        rows = Rows(columns, weights, places)
+        return Part(rows if kept.all() else rows[kept], len(rows), gaps)
+
+    def _of_its_kind(self, column: Column, name: str) -> Column:
+        if (kind := self.kinds.get(name, "auto")) == "auto":
+            return column
+        return as_text(column) if kind == "category" else as_numbers(column, name)
+
+
+def _target(column: Column, name: str) -> Floats:
+    try:
+        return as_numbers(column, name)
+    except CellError as error:
+        raise CellError(error.row, name, f"a target cannot be text, and {error.problem}") from None
+
+
+def read_weights(column: Column, name: str) -> Floats:
+    """A column of weights, or an error that names one that cannot be used."""
+    values = as_numbers(column, name)
+    if (wrong := ~(np.isfinite(values) & (values >= 0))).any():
+        problem = f"the weight {values[wrong][0]:.6g} is negative, empty or infinite"
+        raise CellError(int(wrong.argmax()), name, problem)
+    return values
+
+
+def _slices(table: Table, group: ProcessGroup) -> Iterator[RawBatch]:
+    size, rows = int(np.clip(_BLOCK_CELLS // len(table), 2**10, 2**14)), count_rows(table)
+    for first in range(group.rank * size, rows, group.size * size):
+        block = {name: column[first : first + size] for name, column in table.items()}
+        yield block, np.arange(first, min(first + size, rows)), partial(_shifted, first)
+
+
+def _shifted(first: int, error: CellError) -> CellError:
+    return CellError(first + error.row, error.column, error.problem)
+
+
+def _first_rows(table: Table) -> object:
+    return count_rows(table), hash_rows(column[:100] for column in table.values()).tobytes()
+
+
+def as_file(x: Any) -> "TableFile | None":
+    """The table file that `x` is or names, if any."""
+    if isinstance(x, str | os.PathLike):
+        from switchflow.tables.reading import TableFile
+
+        return TableFile(x)
+    # Arrays need not wait for Arrow to load, and without it there is no TableFile.
+    reading = sys.modules.get("switchflow.tables.reading")
+    return x if reading and isinstance(x, reading.TableFile) else None
+
+
+def select_columns(file: "TableFile", target: Names, given: Names, weights: str | None) -> Roles:
+    """The columns that names, positions, ranges, patterns and `rest` mean in a file."""
+    from switchflow.tables.names import REST
+
+    sides: list[Sequence[str]] = []
+    for argument, value in {"target": target, "given": given, "weights": weights}.items():
+        if value is not None and not is_names(value):
+            raise ValueError(f"with a table file, {argument} takes the names of columns")
+        sides.append([value] if isinstance(value, str) else value or ())
+    names = file.names([spec for side in sides for spec in side])
+    rest = None if file.has(REST) else REST
+    takes_rest = target is None or rest in sides[0], rest in sides[1]
+    if all(takes_rest):
+        raise ValueError("only one of the targets and the context can be 'rest'")
+    chosen = [file.select([spec for spec in side if spec != rest]) for side in sides]
+    if any(takes_rest):
+        taken = {name for side in chosen for name in side}
+        chosen[takes_rest.index(True)] += [name for name in names if name not in taken]
+    if len(chosen[2]) > 1:
+        raise ValueError(f"weights takes one column, but {weights!r} means {len(chosen[2])}")
+    check_sizes(chosen[0], chosen[1])
+    return Roles(chosen[0], chosen[1], next(iter(chosen[2]), None))
+
+
+def _paths(file: "TableFile") -> list[Any]:
+    from switchflow.tables.formats.opening import tables_in
+
+    return tables_in(file.path) if file.path.is_dir() else [file.path]
+
+
+def _sizes(file: "TableFile") -> object:
+    if not _paths(file)[0].is_file():
+        raise ValueError(f"several workers cannot share {file.label}: name a file")
+    return [path.stat().st_size for path in _paths(file)]
+
+
+def _read(file: "TableFile", roles: Roles, group: ProcessGroup) -> Iterator[RawBatch]:
+    order = {str(path): index for index, path in enumerate(_paths(file))}
+    for block in file.share(group.rank, group.size).blocks(roles.names):
+        yield block.table, block.numbers + (order.get(block.file, 0) << _FILE_BITS), block.located

@@ -1,0 +1,1 @@
+"""`fit`: splits, phases and checkpoints around the trainer."""

@@ -1,0 +1,1 @@
+"""Choosing the encodings of a table's columns."""

@@ -1,0 +1,107 @@
+"""The encodings of a table's columns, and the choice for a context column."""
+
+import numpy as np
+
+from switchflow.arrays import Floats, Integers
+from switchflow.data.options import FORCED_KINDS, MAX_CATEGORIES, MAX_CONTEXT_WIDTH
+from switchflow.data.rows import Rows
+from switchflow.data.sources import TableSource
+from switchflow.preprocess import shapes
+from switchflow.preprocess.degenerate import is_constant, refuse_degenerate
+from switchflow.preprocess.sharpness import local_spread
+from switchflow.preprocess.target import Guide, choose_target
+from switchflow.sampler.encodings.columns import Category, Constant, Given, Number
+from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
+from switchflow.sampler.inputs import table_matrix
+from switchflow.tables.table import Column, Text, as_numbers, as_text, listed, parse_number
+
+# Rows on which bijections are compared.
+_SHAPE_ROWS = 10_000
+_QUANTILES = 1_000
+
+
+def choose_encodings(sample: Rows, source: TableSource) -> tuple[TargetColumns, ContextColumns]:
+    """The encodings of the source's columns, from a sample of its rows."""
+    x, y = ({name: sample.columns[name] for name in side} for side in source.roles[:2])
+    weights, bounds, kinds = sample.weights, source.bounds, source.kinds
+    rng = np.random.default_rng(0)
+    rows = _weighted_rows(weights, rng)
+    givens = ContextColumns(
+        [choose_given(name, y[name], rows, kinds.get(name, "auto")) for name in y]
+    )
+    if givens.width > MAX_CONTEXT_WIDTH:
+        raise ValueError(
+            f"the context has {givens.width} columns once each category counts as one; "
+            f"the limit is {MAX_CONTEXT_WIDTH}"
+        )
+    values = {name: as_numbers(column, name) for name, column in x.items()}
+    contexts = table_matrix(sample.columns, givens.columns)
+    refuse_degenerate(values, contexts, givens)
+    encoded, local = givens.encode(contexts[rows]), 1.0
+    if any(limits != (None, None) for limits in bounds.values()):
+        local = local_spread(np.column_stack([column[rows] for column in values.values()]), encoded)
+    guide = Guide(rows, _basis(encoded), local, len(values))
+    targets = [
+        choose_target(name, column, guide, bounds[name], kinds.get(name, "auto"), rng)
+        for name, column in values.items()
+    ]
+    return TargetColumns(targets), givens
+
+
+def _weighted_rows(weights: Floats, rng: np.random.Generator) -> Integers:
+    """Rows in proportion to their weights, by systematic resampling in a random order."""
+    count, order = min(len(weights), _SHAPE_ROWS), rng.permutation(len(weights))
+    totals = np.cumsum(weights[order])
+    return order[np.searchsorted(totals, (np.arange(count) + 0.5) / count * totals[-1])]
+
+
+def _basis(contexts: Floats) -> Floats | None:
+    """An orthonormal basis of the centred contexts, unless there are too few rows to regress."""
+    if not 0 < contexts.shape[1] < len(contexts) / 2:
+        return None
+    centred = contexts - contexts.mean(axis=0)
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    kept = variances > 1e-10 * variances[-1]
+    return centred @ (axes[:, kept] / np.sqrt(variances[kept]))
+
+
+def choose_given(name: str, column: Column, rows: Integers, kind: str = "auto") -> Given:
+    """The encoding of a context column, whose shape is taken from those `rows`."""
+    if kind == "category" or (kind == "auto" and isinstance(column, Text)):
+        return _category(name, as_text(column), forced=kind == "category")
+    values = as_numbers(column, name)
+    if is_constant(values):
+        return Constant(name, float(values.min()), float(values.max()))
+    core = _core(values[rows], values)
+    # Evenly spaced order statistics have the column's shape, and are quicker to try bijections on.
+    skip = 1 + len(core) // _QUANTILES
+    typical = np.r_[core.min(), np.sort(core)[skip // 2 :: skip], core.max()]
+    options = shapes.candidates(typical, kind)
+    bijections = shapes.best_bijections(
+        typical, options, shapes.CONTEXT_CREDIT * (kind not in FORCED_KINDS)
+    )
+    known = values[shapes.core_rows(values)] if not bijections else values
+    bijections = shapes.with_tails(shapes.standardised(bijections, core), core, scale=0.25)
+    return Number(name, bijections, float(known.min()), float(known.max()))
+
+
+def _category(name: str, text: Text, forced: bool) -> Category:
+    labels = sorted({text.labels[code].strip() for code in np.unique(text.codes)})
+    words = [label for label in labels if parse_number(label) is None]
+    if not forced and len(labels) - len(words) > max(12, len(words)):
+        cause = f"because of {listed(words, most=3)}" if words else "though every cell is a number"
+        raise ValueError(
+            f"column {name!r} is text {cause}: make it numeric, or set its encoding to 'category'"
+        )
+    if len(labels) > MAX_CATEGORIES or (not forced and len(labels) > 0.9 * len(text)):
+        raise ValueError(
+            f"column {name!r} has {len(labels)} categories in {len(text)} rows (the limit is "
+            f"{MAX_CATEGORIES}, and labels must repeat): leave it out, or group its labels"
+        )
+    return Category(name, tuple(labels))
+
+
+def _core(weighted: Floats, everything: Floats) -> Floats:
+    """The values that set a column's scale. A rare value may be missing from the weighted ones."""
+    values = everything if is_constant(weighted) else weighted
+    return values[shapes.core_rows(values)]

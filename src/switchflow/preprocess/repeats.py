@@ -1,0 +1,146 @@
+"""Finding a target's repeated values: a grid, point masses, or a few levels."""
+
+import numpy as np
+
+from switchflow.arrays import Floats, Integers, Mask
+from switchflow.data.options import MAX_POINT_MASSES
+from switchflow.sampler.encodings.bins import Bins, Levels, PointMass, ValueGrid
+
+# More distinct values than this are replicates of a continuous quantity, not its only levels.
+MAX_LEVELS = 12
+# How far off its grid a value may be, in steps, as 0.333 is from a third.
+_SLACK = 0.003
+# A grid finer than this share of the values' spread is only the precision they were saved with.
+_FINEST_STEP = 1e-4
+# A range is taken to end where the counts fall so slowly that this many more rows were due.
+_MISSING_ROWS = 12
+
+
+def find_bins(x: Floats, low: float | None, high: float | None) -> Bins | Levels | None:
+    """The bins that a column needs, if any. `low` and `high` are the caller's bounds."""
+    values, counts = np.unique(x, return_counts=True)
+    grid = _grid_despite_strays(values, counts)
+    filled = len(values) / (1 + np.ptp(values) / grid.spacing) if grid else 0.0
+    if len(values) <= MAX_LEVELS and counts.min() > 2 and filled < 0.5:
+        return Levels(tuple(values.tolist()))
+    if grid:
+        return bins_on_grid(x, grid, low, high)
+    # Replicates, resampling and a sticky chain repeat every value, and make no point mass.
+    rare, middle, common = np.quantile(counts, [0.1, 0.5, 0.9])
+    usual = common if common <= 2 * rare or len(values) > 200 else min(middle, 3)
+    least = 4 * usual + np.where(np.isin(values, values[[0, -1]]), 0, max(8, 0.002 * len(x)))
+    masses = _point_masses(
+        values, counts, (counts >= least) | is_sentinel(values, counts), step=0.0
+    )
+    return _bins(None, masses, values[0], values[-1]) if masses else None
+
+
+def is_sentinel(values: Floats, counts: Integers) -> Mask:
+    """Which of the sorted, distinct values is repeated at an end, far from the rest, as -999 is."""
+    sentinels = np.zeros(len(values), dtype=bool)
+    if len(values) > 3:
+        gaps = values[[1, -1]] - values[[0, -2]]
+        sentinels[[0, -1]] = (counts[[0, -1]] > 1) & (gaps > 3 * (values[-2] - values[1]))
+    return sentinels
+
+
+def _grid_despite_strays(values: Floats, counts: Integers) -> ValueGrid | None:
+    """The grid of the repeated values, if it holds all but the odd mistyped or imputed cell."""
+    repeated = values[counts > 2]
+    if 2 < len(repeated) < len(values) and (grid := find_grid(repeated)):
+        strays = abs(grid.snap(np, values) - values) > _SLACK * grid.spacing
+        if counts[strays].sum() <= 0.005 * counts.sum():
+            return grid
+    return find_grid(values)
+
+
+def find_grid(values: Floats) -> ValueGrid | None:
+    """The evenly spaced points that hold all the sorted, distinct `values`, if there are such."""
+    spread = np.subtract(*np.quantile(values[:4096], [0.75, 0.25]))
+    # Sums such as 0.1 + 0.2 give one point of a grid in several spellings.
+    noise = 4 * np.spacing(abs(values[1:]))
+    gaps = np.diff(values)
+    if not (gaps > noise).any() or (step := gaps[gaps > noise].min()) < _FINEST_STEP * spread:
+        return None
+    # Counting steps gap by gap keeps the smallest gap's own rounding from adding up.
+    index = np.r_[0, np.cumsum(np.round(gaps / step))]
+    step = (values[-1] - values[0]) / index[-1]
+    in_float32 = (values.clip(-1e38, 1e38).astype(np.float32) == values).all()
+    rounding = (2e-7 if in_float32 else 1e-13) * abs(values).max()
+    slack = np.clip(rounding, _SLACK * step, 0.02 * step)
+    if index[-1] > 2**50 or abs(values[0] + index * step - values).max() > slack:
+        return None
+    # One odd value makes a small gap that divides the others by chance; a grid has several.
+    if (np.diff(index) == 1).sum() < min(3, len(gaps) // 2):
+        return None
+    # Prefer a decimal step, where the values differ from one by rounding alone.
+    for denominator in 10.0 ** np.arange(10):
+        decimal = ValueGrid(round(values[0] * denominator), round(step * denominator), denominator)
+        same_step = abs(decimal.spacing / step - 1) < 0.01
+        if same_step and abs(decimal.snap(np, values) - values).max() <= min(slack, rounding):
+            return decimal
+    return ValueGrid(float(values[0]), float(step))
+
+
+def bins_on_grid(x: Floats, grid: ValueGrid, low: float | None, high: float | None) -> Bins:
+    """The bins of a column on `grid`, with the spikes on it and the ends that its range has."""
+    step = grid.spacing
+    values, counts = np.unique(grid.snap(np, x), return_counts=True)
+
+    def count_at(points: Floats) -> Integers:
+        found = np.searchsorted(values, points - step / 2).clip(max=len(values) - 1)
+        return counts[found] * (abs(values[found] - points) < step / 2)
+
+    first = _inside(grid, low, +1)
+    last = _inside(grid, high, -1)
+    if _ends_abruptly(count_at(values[0] + step * np.arange(3)), len(values)):
+        first = values[0]
+    if _ends_abruptly(count_at(values[-1] - step * np.arange(3)), len(values)):
+        last = values[-1]
+    sentinels = is_sentinel(values, counts)
+    first, last = values[0] if sentinels[0] else first, values[-1] if sentinels[-1] else last
+    # Counts and amounts are never negative.
+    near_zero = 0 <= values[0] <= np.ptp(values) and abs(grid.snap(np, 0.0)) < 1e-6 * step
+    if first is None and near_zero:
+        first = float(grid.snap(np, 0.0))
+    neighbours = np.maximum(count_at(values - step), count_at(values + step))
+    spikes = counts >= 5 * neighbours + max(10, 0.002 * len(x))
+    ends = [end for end in (first, last) if end is not None]
+    masses = {end: PointMass(float(end), step) for end in ends}
+    masses |= _point_masses(values, counts, spikes | sentinels, step)
+    return _bins(grid, masses, first, last)
+
+
+def _inside(grid: ValueGrid, bound: float | None, side: int) -> float | None:
+    """The outermost point of the grid that a bound allows."""
+    return None if bound is None else grid.snap(np, bound + side * grid.spacing * (0.5 - 1e-6))
+
+
+def _ends_abruptly(counts: Integers, distinct: int) -> bool:
+    """Whether the counts at an end, outermost first, call for more rows beyond it than chance."""
+    outer, next_in, third = counts + 0.5
+    decay = min(1.0, outer / next_in) * min(1.0, outer * third / next_in**2)
+    return distinct == 2 or outer * decay >= _MISSING_ROWS
+
+
+def _point_masses(
+    values: Floats, counts: Integers, chosen: np.ndarray, step: float
+) -> dict[float, PointMass]:
+    """Give each chosen value the width that makes it as dense as the values around it."""
+    commonest = np.flatnonzero(chosen)[np.argsort(-counts[chosen])[:MAX_POINT_MASSES]]
+    others = np.repeat(np.delete(values, commonest), np.delete(counts, commonest))
+    masses = {}
+    for value, count in zip(values[commonest].tolist(), counts[commonest], strict=True):
+        distances = np.sort(abs(others - value)) if len(others) else np.array([np.ptp(values)])
+        near = min(count, (len(distances) + 1) // 2)
+        # The empty stretch beside a far value is not a width.
+        span = distances[near - 1] - distances[0] or step or distances[0]
+        masses[value] = PointMass(value, max(step, float(span * min(count / near, 3))))
+    return masses
+
+
+def _bins(
+    grid: ValueGrid | None, masses: dict[float, PointMass], first: float | None, last: float | None
+) -> Bins:
+    floor, cap = (None if end is None else masses.pop(end, None) for end in (first, last))
+    return Bins(grid, tuple(masses[value] for value in sorted(masses)), floor, cap)

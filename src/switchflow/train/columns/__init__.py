@@ -1,1 +1,0 @@
-"""Choosing each column's encoding from a sample of the training rows."""

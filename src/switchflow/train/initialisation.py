@@ -1,0 +1,118 @@
+"""The initialisation: regressions that standardise the targets, which training then corrects.
+
+Each target is regressed on the context, and on those other targets that help most, through a line
+or a linear spline. This alone solves linear-Gaussian data and additive chains.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from switchflow.arrays import Floats
+from switchflow.flow import blocks
+from switchflow.flow.conditional import ConditionalControl
+from switchflow.flow.control import Control, concatenate
+from switchflow.train.regression import regress, ridge
+
+# Encoded columns have unit spread, so a residual below this is rounding.
+_LEAST_SPREAD = 1e-10
+# Nats per row that a spline must gain beyond the price of its coefficients.
+_SPLINE_PRICE = 0.02
+
+
+@dataclass(frozen=True)
+class Initialisation:
+    """`control` takes encoded targets to residuals, which it has divided by their `spread`."""
+
+    control: ConditionalControl
+    spread: Floats
+
+    @property
+    def log_det(self) -> float:
+        return float(-np.log(self.spread).sum())
+
+    @classmethod
+    def fit(cls, u: Floats, contexts: Floats, weights: Floats) -> "Initialisation":
+        shares = weights / weights.sum()
+        rows, roots = 1 / (shares @ shares), np.sqrt(shares)[:, None]
+        design = (contexts - shares @ contexts) * roots
+        untangle = _untangle(u, design, roots, rows)
+        u = untangle(u)
+        slopes = regress(design, (u - shares @ u) * roots, rows)
+        residuals = u - contexts @ slopes
+        mean = shares @ residuals
+        spread = np.maximum(np.sqrt(shares @ (residuals - mean) ** 2), _LEAST_SPREAD)
+        untangled = ConditionalControl.ignoring_context(untangle, contexts.shape[1])
+        centred = untangled.then(ConditionalControl.shift(-slopes, -mean))
+        return cls(centred.then(blocks.affine(np.diag(1 / spread))), spread)
+
+    def residuals(self, u: Floats, contexts: Floats) -> Floats:
+        """The residuals of (n, d) points, or of (n, K, d) that have K for each context."""
+        points = u.reshape(-1, u.shape[-1])
+        edges = np.arange(len(u) + 1) * (len(points) // max(len(u), 1))
+        return self.control.move(points, contexts, edges)[0].reshape(u.shape)
+
+
+def _untangle(u: Floats, design: Floats, roots: Floats, rows: float) -> Control:
+    """The shears that take from each target what its parents among the others explain."""
+    dim = u.shape[1]
+    if dim == 1:
+        return Control.identity(1)
+    count = min(int(1.3 * rows**0.25), 16)
+    knots = np.quantile(u, (np.arange(count) + 0.5) / count, axis=0).T
+    # Each target has a block of columns: itself, then one hinge for each knot.
+    columns = np.dstack([u, np.maximum(u[:, :, None] - knots, 0)]).reshape(len(u), -1)
+    columns = (columns - roots[:, 0] ** 2 @ columns) * roots
+    columns -= design @ ridge(design, columns, rows)[0]
+    gram = columns.T @ columns
+    gram += np.diag(1e-10 * np.diag(gram) + 1e-20)
+    parents, order = _parents(gram, dim, rows)
+    shears = [Control.identity(dim)]
+    # Children go first, while their parents still have their own values.
+    for child in order:
+        chosen, coefficients = parents[child], np.zeros(len(gram))
+        own = gram[chosen, child * (count + 1)]
+        coefficients[chosen] = np.linalg.solve(gram[np.ix_(chosen, chosen)], own)
+        shears.append(_subtract(child, coefficients.reshape(dim, count + 1), knots))
+    return concatenate(shears)
+
+
+def _subtract(child: int, coefficients: Floats, knots: Floats) -> Control:
+    axes, line = np.eye(len(knots)), coefficients[:, 0]
+    parent, knot = np.nonzero(coefficients[:, 1:])
+    speeds = np.r_[-1, 1, -coefficients[parent, knot + 1]]
+    a, b = np.vstack([line, -line, axes[parent]]), np.r_[0, 0, -knots[parent, knot]]
+    return Control(np.outer(speeds, axes[child]), a, b)
+
+
+def _parents(gram: Floats, dim: int, rows: float) -> tuple[list[list[int]], list[int]]:
+    """Each target's regressors, added greedily by BIC without a cycle; and children first."""
+    chosen: list[list[int]] = [[] for _ in range(dim)]
+    size = len(gram) // dim
+    gains = np.array([_gains(gram, size, child, [], rows) for child in range(dim)])
+    # leads_to[i, j]: target i is j itself or one of its ancestors.
+    leads_to = np.eye(dim, dtype=bool)
+    while (allowed := np.where(leads_to[:, :, None], 0.0, gains)).max() > 0:
+        child, parent, is_spline = map(int, np.unravel_index(allowed.argmax(), allowed.shape))
+        added = range(parent * size, parent * size + (size if is_spline else 1))
+        chosen[child] = sorted({*chosen[child], *added})
+        gains[child] = _gains(gram, size, child, chosen[child], rows)
+        leads_to |= np.outer(leads_to[:, parent], leads_to[child])
+    return chosen, [int(child) for child in np.argsort(leads_to.sum(axis=1)) if chosen[child]]
+
+
+def _gains(gram: Floats, size: int, child: int, chosen: list[int], rows: float) -> Floats:
+    """For each other target, the nats per row gained by adding its line, and its spline."""
+    dim, own = len(gram) // size, child * size
+    known = np.linalg.solve(np.linalg.cholesky(gram[np.ix_(chosen, chosen)]), gram[chosen])
+    left = gram[own] - known[:, own] @ known
+    by_parent = known.reshape(len(chosen), dim, size).transpose(1, 0, 2)
+    within = gram.reshape(dim, size, dim, size)[range(dim), :, range(dim)]
+    within = within - by_parent.mT @ by_parent + 1e-10 * within * np.eye(size)
+    cross = left.reshape(dim, size)
+    line = cross[:, 0] ** 2 / within[:, 0, 0]
+    spline = (cross * np.linalg.solve(within, cross[:, :, None])[:, :, 0]).sum(axis=1)
+    unexplained = (1 - np.column_stack([line, spline]) / max(left[own], 1e-300)).clip(1e-12, 1)
+    price = np.array([1, size]) * np.log(rows * dim) / (2 * rows) + [0, _SPLINE_PRICE]
+    taken = np.isin(np.arange(dim)[:, None] * size + [0, size - 1], chosen)
+    return np.where(taken | (len(chosen) + size > rows / 4), 0.0, -np.log(unexplained) / 2 - price)

@@ -1,0 +1,102 @@
+"""One model in training: its rows, initialisation, network and optimiser."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from switchflow.kernels.network import Batch
+from switchflow.train.dataset import Dataset, Lots
+from switchflow.train.hyperparameters import Hyperparameters
+from switchflow.train.initialisation import Initialisation
+from switchflow.train.network import Network
+from switchflow.train.optimizer import Optimizer
+from switchflow.train.validation import Noise
+from switchflow.workers import ProcessGroup
+
+_INITIALISING_ROWS = 30_000
+_SUBSAMPLE_ROWS = 2_048
+_ENCODED_CELLS = 2**21
+# The soft threshold, in steps, for each nat by which validation rows score worse than others.
+_SHRINK_PER_NAT = 0.1
+# From this many targets on it grows, up to twofold, as the weights that each row must fix do.
+_FEW_TARGETS = 5
+# Nats per row that setting the smallest weights to zero may cost. Zeros cost no time to evaluate.
+_PRUNING_PRICE = 0.002
+
+
+class Run:
+    """A network that learns from `training` rows, and is scored on `validation` rows if it has any.
+
+    Attributes:
+        best: The weights that early stopping has chosen so far.
+        shrink: The soft threshold.
+    """
+
+    def __init__(
+        self,
+        training: Dataset,
+        validation: Dataset | None,
+        sizes: Hyperparameters,
+        seed: int,
+        network: Network | None = None,
+        samples: int | None = None,
+    ) -> None:
+        self.training, self.seed, rng = training, seed, np.random.default_rng(seed)
+        some = training[rng.permutation(len(training))[:_INITIALISING_ROWS]]
+        self.start = Initialisation.fit(some.encoded(rng)[0], some.contexts, some.weights)
+        self.samples = samples or training.samples_needed(self.start.spread)
+        self.subsample = self._encode(some[np.arange(len(some))[:_SUBSAMPLE_ROWS]], rng)
+        if validation is not None:
+            self._validation = self._encode(validation, rng)
+            log_jacobian = np.average(validation.encoded(rng)[1], weights=validation.weights)
+            self._log_det = self.start.log_det + log_jacobian
+        self.network = network or Network(training.x.shape[1], training.givens.width, sizes, rng)
+        self.parameters = self.network.parameters
+        self.optimizer, self.shrink = Optimizer(self.parameters), 0.0
+        self.initial, self.best = self.parameters.values.copy(), self.parameters.values.copy()
+
+    def _encode(self, rows: Dataset, rng: np.random.Generator) -> Batch:
+        return rows.batch(self.start, self.samples, rng)
+
+    def batches(self, lots: Lots, size: int, first: int, group: ProcessGroup) -> Iterator[Batch]:
+        """This worker's part of each batch of `size` rows, from step `first` on."""
+        own = -(-size // group.size)
+        steps = int(np.clip(_ENCODED_CELLS // (size * (self.training.givens.width + 1)), 1, 64))
+        for index in itertools.count(first // steps):
+            rows = lots(index, steps * own * group.size)
+            rows = rows[np.arange(group.rank, len(rows), group.size)] if group.size > 1 else rows
+            lot = self._encode(rows, np.random.default_rng([self.seed, index]))
+            for step in range(max(first - index * steps, 0), steps):
+                yield Batch(*(array[step * own : (step + 1) * own] for array in lot))
+
+    def validate(self, weights: np.ndarray) -> Noise:
+        """The validation rows' noise under those weights, with log dets in the data's units."""
+        noise = self._noise(weights, self._validation)
+        return noise._replace(log_det=noise.log_det + self._log_det)
+
+    def evaluate(self) -> Noise:
+        """Validate the averaged weights, and shrink harder the more they overfit beyond chance."""
+        noise, seen = self.validate(self.optimizer.average), self._loss(self.optimizer.average)
+        new, error = noise.loss()
+        if np.isfinite(gap := new + self._log_det - seen[0] - np.hypot(error, seen[1])):
+            per_nat = _SHRINK_PER_NAT * np.clip(len(noise.z) / _FEW_TARGETS, 1, 2)
+            self.shrink = float(per_nat * np.clip(gap, 0, 3))
+        return noise
+
+    def sparsest(self) -> np.ndarray:
+        """The best weights with the smallest set to zero; the initial ones if those overflow."""
+        if not np.isfinite(allowed := self._loss(self.best)[0] + _PRUNING_PRICE):
+            return self.initial
+        for steps in (2.0, 1.0, 0.5, 0.25, 0.12, 0.06, 0.03):
+            pruned = self.best * (abs(self.best) >= steps * self.optimizer.thresholded_rates)
+            if self._loss(pruned)[0] <= allowed:
+                return pruned
+        return self.best
+
+    def _loss(self, weights: np.ndarray) -> tuple[float, float]:
+        return self._noise(weights, self.subsample).loss()
+
+    def _noise(self, weights: np.ndarray, rows: Batch) -> Noise:
+        with self.parameters.replaced_by(weights):
+            return self.network.noise(rows)
