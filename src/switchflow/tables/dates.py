@@ -62,7 +62,7 @@ class TimeFormat:
     def of(cls, cells: Collection[str], order: str | None = None) -> "TimeFormat | None":
         """The format of these distinct cells, or None unless most look like dates or times."""
         cells = [cell.lower() for cell in map(tidy, cells) if not is_empty_number(cell)]
-        found = [moments for cell in cells if (moments := _moments(cell)) or _DATE.match(cell)]
+        found = [each for cell in cells if (each := _moments(cell)) or _DATE.match(cell)]
         if 2 * len(found) <= len(cells):
             return None
         votes = Counter(order for moments in found for order in moments)
