@@ -1,3 +1,4 @@
+import copy
 import json
 import os
 import re
@@ -5,6 +6,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from scipy import stats
 
 import switchflow as sf
 from switchflow import cli, progress
+from switchflow.fitting.interrupts import Interrupted
 from switchflow.sampler.encodings.columns import Category, Constant, Number, Target
 from tests.affine import UNIT, affine_sampler
 from tests.cli.running import error, run, table
@@ -286,3 +289,38 @@ def test_patterns_are_not_expanded_against_the_folder_on_windows(monkeypatch):
     monkeypatch.setattr(progress, "on_command_line", False)
     cli.main()
     assert calls[0]["windows_expand_args"] is False
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".xlsx"])
+def test_a_model_matches_labels_alike_in_a_frame_and_in_a_file(suffix):
+    labels = ("Gentoo", "a  b", "a b", "gentoo", "sea bird")
+    givens = [Category("kind", labels)]
+    model = affine_sampler([np.arange(5.0)], 1, targets=[Target("mass", UNIT)], givens=givens)
+    model.save("labels.npz")
+    kinds = [*labels, " a   b", "Sea  Bird"]
+    rows = pd.DataFrame({"kind": kinds, "mass": [0, 1, 2, 3, 4, 2, 4]})
+    writers = {".csv": rows.to_csv, ".parquet": rows.to_parquet, ".xlsx": rows.to_excel}
+    writers[suffix](f"rows{suffix}", index=False)
+    for scores in (model.log_prob(rows), table(f"score labels.npz rows{suffix}")["log_prob"]):
+        np.testing.assert_allclose(scores, stats.norm.logpdf(0))
+
+
+def test_an_interrupted_fit_replaces_no_file_of_the_user_s(monkeypatch):
+    half = copy.copy(MODEL)
+    half.record = {"interrupted": True, "steps": 3}
+    monkeypatch.setattr(sf, "fit", mock.Mock(side_effect=Interrupted(2, half)))
+    Path("model.interrupted.npz").write_text("precious")
+    run("fit rows.csv -t mass -o model.npz", status=130)
+    assert Path("model.interrupted.npz").read_text() == "precious"
+    assert sf.load("model.interrupted.interrupted.npz").record["steps"] == 3
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs /dev/fd")
+def test_a_model_is_written_to_a_descriptor(monkeypatch):
+    whole = copy.copy(MODEL)
+    whole.record = {"rows": 300}
+    monkeypatch.setattr(sf, "fit", fit := mock.Mock(return_value=whole))
+    with Path("piped.npz").open("ab") as shell:
+        run(f"fit rows.csv -t mass -o /dev/fd/{shell.fileno()}")
+    assert fit.call_args.kwargs["checkpoint"] is None
+    assert sf.load("piped.npz").record == whole.record

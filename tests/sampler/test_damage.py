@@ -85,7 +85,7 @@ def results(model, rng):
     if isinstance(model, sf.Control):
         return [model(rng.normal(size=(20, model.dim)))]
     given = {
-        c.name: c.labels[-1] if getattr(c, "labels", ()) else 0.7 * c.low + 0.3 * c.high
+        c.name: c.labels[-1] if c.labels else 0.7 * c.low + 0.3 * c.high
         for c in model.givens.columns
     }
     try:

@@ -162,7 +162,7 @@ def test_fit_refuses_dates_by_name(tmp_path):
     frame = pd.DataFrame({"x": np.arange(60.0), "day": pd.date_range("2024", periods=3).repeat(20)})
     frame.to_csv(tmp_path / "t.csv", index=False)
     frame.to_parquet(tmp_path / "t.parquet")
-    for table in (frame, tmp_path / "t.csv", tmp_path / "t.parquet"):
+    for table in (frame, frame.astype({"day": str}), tmp_path / "t.csv", tmp_path / "t.parquet"):
         with pytest.raises(ValueError, match=r"column 'day' holds (dates|timestamps)"):
             sf.fit(table, given="day", target="x")
 

@@ -11,6 +11,7 @@ import typer
 
 from switchflow.cli.messages import note, say
 from switchflow.cli.options import check_model_output, check_output
+from switchflow.files import is_stream
 from switchflow.fitting import interrupts
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ class FitFiles:
     def __init__(self, output: Path, checkpoint: Path | None) -> None:
         self.output, self.checkpoint = output, checkpoint
         # A pipe or a device has no folder to keep a checkpoint in.
-        if checkpoint is None and (output.is_file() or not output.exists()):
+        if checkpoint is None and not (is_stream(output) or output.is_dir()):
             self.checkpoint = output.with_name(f"{output.name}.checkpoint")
         is_shared = int(os.environ.get("WORLD_SIZE", 1)) > 1
         self.writes = not is_shared or os.environ.get("RANK") == "0"
@@ -64,8 +65,8 @@ class FitFiles:
             say(f"Interrupted with no model to keep{self._how_to_go_on()}")
             return
         path = self.output
-        if model.record.get("interrupted") and path.is_file() and not _is_interrupted(path):
-            # Half a fit must not take the place of a whole one.
+        # Half a fit takes the place of nothing but half a fit.
+        while model.record.get("interrupted") and _is_taken(path):
             path = path.with_stem(f"{path.stem}.interrupted")
         self._save(model, path)
         steps = f"Interrupted after {model.record['steps']:,} steps"
@@ -101,10 +102,13 @@ def _rescued(model: "Sampler") -> Path | None:
     return path
 
 
-def _is_interrupted(path: Path) -> bool:
+def _is_taken(path: Path) -> bool:
+    """Whether there is a file here other than the model of an interrupted fit."""
     from switchflow.flow.model_file import read_model
 
-    try:
-        return "interrupted" in read_model(path)[0].get("record", {})
-    except (OSError, ValueError):
+    if is_stream(path) or not path.exists():
         return False
+    try:
+        return "interrupted" not in read_model(path)[0].get("record", {})
+    except (OSError, ValueError):
+        return True

@@ -13,7 +13,16 @@ from switchflow.preprocess.target import Guide, choose_target
 from switchflow.sampler.encodings.columns import Category, Constant, Given, Number
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
 from switchflow.sampler.inputs import table_matrix
-from switchflow.tables.table import Column, Text, as_numbers, as_text, listed, parse_number
+from switchflow.tables.dates import TimeFormat
+from switchflow.tables.table import (
+    Column,
+    Text,
+    as_numbers,
+    as_text,
+    listed,
+    parse_number,
+    refuse_times,
+)
 
 # Rows on which bijections are compared.
 _SHAPE_ROWS = 10_000
@@ -87,6 +96,8 @@ def choose_given(name: str, column: Column, rows: Integers, kind: str = "auto") 
 
 def _category(name: str, text: Text, forced: bool) -> Category:
     labels = sorted({text.labels[code].strip() for code in np.unique(text.codes)})
+    if not forced and (dates := TimeFormat.of(labels)):
+        refuse_times(name, dates.kind)
     words = [label for label in labels if parse_number(label) is None]
     if not forced and len(labels) - len(words) > max(12, len(words)):
         cause = f"because of {listed(words, most=3)}" if words else "though every cell is a number"

@@ -10,7 +10,8 @@ import numpy as np
 from switchflow.arrays import Floats, Mask
 from switchflow.sampler.encodings.columns import Given, Target
 from switchflow.sampler.sampler import Sampler
-from switchflow.tables.reading import Block, TableFile
+from switchflow.tables.blocks import Block
+from switchflow.tables.reading import TableFile
 from switchflow.tables.table import CellError, DataWarning, Table, Text, describe_gaps, is_empty
 
 

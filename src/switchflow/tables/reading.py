@@ -19,8 +19,6 @@ from switchflow.tables.options import ReadOptions
 from switchflow.tables.survey import survey
 from switchflow.tables.table import DataWarning, Table, joined, listed, refuse_times
 
-__all__ = ["Block", "TableFile", "joined"]
-
 
 class TableFile:
     """A CSV, Parquet or Excel file, a folder of them, or `-` for standard input.

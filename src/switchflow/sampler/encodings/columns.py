@@ -10,6 +10,7 @@ from switchflow.arrays import Floats, Mask
 from switchflow.sampler.encodings.bijections import Array, Bijection, chain_forward, chain_inverse
 from switchflow.sampler.encodings.bins import Bins, Levels
 from switchflow.tables import table
+from switchflow.tables.spelling import folded, tidy
 from switchflow.tables.table import CellError, as_numbers, as_text, listed, parse_number
 
 
@@ -167,9 +168,10 @@ class Category(Given):
         return f"categories {listed(self.labels)}"
 
     def _code(self, label: str) -> int:
-        """An exact match, or else the only label that differs in case or number format."""
-        if label.strip() in self._exact:
-            return self._exact[label.strip()]
+        """An exact match, or else the only label that differs in spaces, case or number format."""
+        for spelling in (label.strip(), tidy(label)):
+            if spelling in self._exact:
+                return self._exact[spelling]
         return self._loose.get(_loosely(label), -1)
 
     @cached_property
@@ -206,5 +208,5 @@ def _describe_bijections(bijections: tuple[Bijection, ...]) -> str:
 
 
 def _loosely(label: str) -> str | float:
-    number = parse_number(label)
-    return label.strip().casefold() if number is None else number
+    number = parse_number(tidy(label))
+    return folded(label) if number is None else number
