@@ -18,12 +18,14 @@ import numpy as np
 
 import switchflow as sf
 from benchmarks import store
-from examples.maps import bent_swirl, comp, refl, ripple, tri
+from benchmarks.raw import raw_flow
+from examples.maps import bent_swirl, comp, henon, refl, ripple, tri
 from switchflow.constructions.problem import Built
 from switchflow.kernels.pieces import flow
 from switchflow.kernels.threads import thread_count
 from switchflow.maps.domain import Domain
 from tests.independent import independent_errors
+from tests.reference import reference_flow
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks" / "geometric.md"
 BUDGETS = (2_000, 8_000, 32_000, 128_000, 512_000)
@@ -81,8 +83,15 @@ CASES = {
     "aerofoil": Case(aerofoil, [(-4, 5), (2.3, 3.5)]),
     "shell": Case(shell, [(20, 23), (-1, 2.5), (0.2, 1.1)]),
     "skew": Case(skew, [(-46, -33), (5.5, 9)]),
+    "henon": Case(henon, [(-1.5, 1.5), (-0.4, 0.4)]),
 }
-CHECKED = {"comp": 22_000, "tri": 9_000, "comp under ripple": 8_000, "shell": 8_000}
+CHECKED = {
+    "comp": 22_000,
+    "tri": 9_000,
+    "comp under ripple": 8_000,
+    "shell": 8_000,
+    "henon": 2_600_000,
+}
 TIMED = ("comp", "tri", "comp, d = 3", "tri, d = 3")
 
 
@@ -98,7 +107,8 @@ def measure_accuracy() -> None:
         store.record("geometric-rates", name, {"rate": -1 / Domain(case.domain).dim} | figures)
     for name, budget in CHECKED.items():
         case, built = CASES[name], CASES[name].build(budget)
-        l2, tv = independent_errors(case.phi, built.control, case.domain, case.density, 2**15)
+        run = reference_flow if budget < 100_000 else raw_flow
+        l2, tv = independent_errors(case.phi, built.control, case.domain, case.density, 2**15, run)
         figures = {"l2": built.error.lp, "raw_l2": l2, "tv": built.error.tv, "raw_tv": tv}
         store.record("geometric-checks", name, {"pieces": len(built.control)} | figures)
 
@@ -107,9 +117,9 @@ def seconds(work: Callable, *arguments: object) -> float:
     """The least of three runs."""
     times = []
     for _ in range(3):
-        start = time.perf_counter()
+        start = time.process_time()
         work(*arguments)
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return min(times)
 
 
@@ -168,9 +178,9 @@ def write_page() -> None:
 
 `python -m benchmarks.geometric` writes this page. Add `accuracy` or `timing` to run one part.
 
-The first eight maps are in `examples/maps.py`, on the unit cube unless stated. The other four are
-in `benchmarks/geometric.py`, on other boxes, and the last three had no part in developing the
-construction. `tri`, `funnel` and `skew` are triangular and get telescoping. The others get bricks.
+The first eight maps are in `examples/maps.py`, on the unit cube unless stated. The other five have
+their boxes in `benchmarks/geometric.py`, and `aerofoil`, `shell` and `skew` had no part in developing
+the construction. `tri`, `funnel` and `skew` are triangular and get telescoping. The others get bricks.
 
 ## Rates
 
@@ -183,14 +193,15 @@ unspent.
 
 ## Reported errors against the raw pieces
 
-The raw figures use none of the library's measuring or kernels. They run the pieces one by one in
-NumPy on 32,768 independent uniform points, so their own sampling error is a few percent.
+The raw figures use none of the library's measuring. They run the pieces one by one on 32,768
+independent uniform points, in NumPy, or for `henon` in the plain kernel. Their own sampling error is
+a few percent, and about a tenth for the TV of `henon`.
 
 {table("geometric-checks", CHECKED, checks)}
 
 ## Speed
 
-{machine}Times are the least of three runs, with the kernels compiled.
+{machine}Times are CPU times, the least of three runs, with the kernels compiled.
 Building is the whole of `construct`, with its checks and measurement. Memory is the peak that
 `tracemalloc` sees.
 

@@ -1,6 +1,6 @@
 """Maurey's sampler, ridge layers and `from_density`; writes docs/benchmarks/smooth.md.
 
-python -m benchmarks.smooth [maurey] [ridge] [densities] [timed] [page]
+python -m benchmarks.smooth [maurey] [ridge] [gaussian] [densities] [timed] [page]
 
 With no argument every part runs. The others' stored figures are kept.
 """
@@ -10,24 +10,29 @@ import sys
 import timeit
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
 import switchflow as sf
 from benchmarks import store
 from benchmarks.conditional_error import conditional_tv
+from benchmarks.raw import raw_flow
 from examples import densities, maps, paths
 from switchflow.constructions.maurey import RelaxedControl
 from switchflow.constructions.problem import Problem
 from switchflow.kernels.threads import thread_count
 from switchflow.maps.error import Yardstick
 from switchflow.maps.path import action
+from tests.independent import gaussian_errors
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks" / "smooth.md"
 DRAWS = {2**12: 64, 2**14: 48, 2**16: 32, 2**18: 24}
 TOLS = (0.05, 0.02)
+GAUSSIAN_DIMS, GAUSSIAN_SEEDS = (8, 16, 32), range(5)
 
 
 class Case(NamedTuple):
@@ -82,6 +87,21 @@ def ridge() -> None:
             built = sf.construct(case.phi, case.box, "ridge", tol=tol, density=case.density)
             figures = {"pieces": len(built.control), "l2": built.error.lp, "tv": built.error.tv}
             store.record("smooth", f"ridge {name} {tol}", figures)
+
+
+def gaussian() -> None:
+    for dim, seed in product(GAUSSIAN_DIMS, GAUSSIAN_SEEDS):
+        box, base = [(-6, 6)] * dim, [stats.norm()] * dim
+        built = sf.construct(maps.shears, box, "ridge", tol=0.05, density=base, seed=seed)
+        runs = [
+            gaussian_errors(maps.shears, built.control, 6, 2**16, [seed, k], raw_flow)
+            for k in range(64)
+        ]
+        (l2, tv, _, _), error = np.transpose(runs), built.error
+        figures = {"pieces": len(built.control), "l2": error.lp, "tv": error.tv}
+        figures |= {"l2_stderr": error.lp_stderr, "tv_stderr": error.tv_stderr}
+        figures |= {"exact_l2": np.mean(l2**2) ** 0.5, "exact_tv": tv.mean()}
+        store.record("smooth", f"gaussian {dim} {seed}", figures)
 
 
 def samplers() -> None:
@@ -158,6 +178,21 @@ def ratio_table(stored: dict) -> str:
     return table(["Map", *header], rows)
 
 
+def gaussian_table(stored: dict) -> str:
+    rows = []
+    for dim in GAUSSIAN_DIMS:
+        runs = [stored[f"gaussian {dim} {seed}"] for seed in GAUSSIAN_SEEDS]
+        rows.append([str(dim), f"{np.median([run['pieces'] for run in runs]):,.0f}"])
+        for name in "l2", "tv":
+            said, stderr, exact = np.transpose(
+                [(run[name], run[f"{name}_stderr"], run[f"exact_{name}"]) for run in runs]
+            )
+            rows[-1] += [f"{said.mean():.4f} / {exact.mean():.4f}"]
+            rows[-1] += [f"{max(abs(said - exact) / stderr):.1f}", f"{max(stderr / said):.1%}"]
+    columns = ("reported / exact", "gap", "sampling error")
+    return table(["d", "Pieces", *(f"{e} {c}" for e in ("L2", "TV") for c in columns)], rows)
+
+
 def sampler_table(stored: dict) -> str:
     rows = []
     for name, given in SAMPLERS:
@@ -194,6 +229,7 @@ def page() -> None:
     text = template.format(
         rates=rate_table(stored),
         ratios=ratio_table(stored),
+        gaussian=gaussian_table(stored),
         samplers=sampler_table(stored),
         timings=timings(stored),
         action=two_digits(a4),
@@ -204,7 +240,13 @@ def page() -> None:
 
 
 if __name__ == "__main__":
-    parts = {"maurey": maurey, "ridge": ridge, "densities": samplers, "timed": timed}
+    parts = {
+        "maurey": maurey,
+        "ridge": ridge,
+        "gaussian": gaussian,
+        "densities": samplers,
+        "timed": timed,
+    }
     for part in sys.argv[1:] or parts:
         if part != "page":
             parts[part]()

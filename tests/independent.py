@@ -5,7 +5,7 @@ import numpy as np
 from tests.reference import reference_flow
 
 
-def independent_errors(phi, control, boxes, density=None, points=20_000):
+def independent_errors(phi, control, boxes, density=None, points=20_000, run=reference_flow):
     boxes = np.array(boxes, dtype=float, ndmin=3)
     low, high = boxes[..., 0], boxes[..., 1]
 
@@ -16,9 +16,9 @@ def independent_errors(phi, control, boxes, density=None, points=20_000):
     x = np.random.default_rng(0).uniform(low.min(axis=0), high.max(axis=0), (points, control.dim))
     x = x[rho(x) > 0]
     y, mass = phi(x), rho(x)
-    l2 = np.average(((reference_flow(control, x)[0] - y) ** 2).sum(axis=1), weights=mass) ** 0.5
+    l2 = np.average(((run(control, x)[0] - y) ** 2).sum(axis=1), weights=mass) ** 0.5
     jacobian = np.stack([(phi(x + 1e-7 * unit) - y) / 1e-7 for unit in np.eye(control.dim)], axis=2)
-    origins, log_det = reference_flow(control, y, inverse=True)
+    origins, log_det = run(control.reversed, y)
     filled = rho(origins) * np.exp(log_det) * abs(np.linalg.det(jacobian))
     return l2, 2 * np.maximum(mass - filled, 0).sum() / mass.sum()
 

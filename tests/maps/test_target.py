@@ -122,3 +122,15 @@ def test_rounding_is_measured_where_the_dtype_hides_it():
     assert smooth.noise < 1e-14
     x = SQUARE.points(256)
     assert np.median(abs(rough.log_det(x) - smooth.log_det(x))) < 1e-3
+
+
+def test_sharp_bends_in_float32_are_no_fold():
+    def phi(x):
+        u, v = x.astype(np.float32).T
+        v = v + np.tanh(300 * (u - 0.5)) / 20 + abs(np.sin(9 * u)) / 3
+        u = u + abs(np.sin(12 * v)) / 4
+        return np.column_stack([u, v + abs(np.sin(9 * u)) / 3])
+
+    target = TargetMap(phi, SQUARE)
+    target.require_injective()
+    assert np.median(abs(target.log_det(SQUARE.points(2**14)))) < 0.02

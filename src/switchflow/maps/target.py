@@ -100,16 +100,16 @@ class TargetMap:
     def jacobian(self, x: Floats) -> Floats:
         """d phi_i / d x_j as (n, d, d)."""
         if self.given_jacobian is None or len(x) == 0:
-            return self._differences(x)
+            return self._differences(x, self._step)
         slopes = _shaped(self.given_jacobian, "jacobian", x, (len(x), self.dim, self.dim))
         for row in np.argwhere(~np.isfinite(slopes))[:1, 0]:
             raise ValueError(f"jacobian is not finite at x = {show(x[row])}")
         return slopes
 
-    def _differences(self, x: Floats) -> Floats:
+    def _differences(self, x: Floats, share: float) -> Floats:
         """The Jacobian by central differences, one-sided at the boundary."""
         sides = (self.domain.boxes[..., 1] - self.domain.boxes[..., 0]).min(axis=0)
-        steps = np.minimum(self._step * self.domain.widths, sides / 2)
+        steps = np.minimum(share * self.domain.widths, sides / 2)
         columns = np.empty((self.dim, len(x), self.dim))
         for axis, step in enumerate(steps):
             below, above = self._stepped(x, axis, -step), self._stepped(x, axis, step)
@@ -117,10 +117,21 @@ class TargetMap:
             np.divide(self(above) - self(below), width, out=columns[axis])
         return columns.transpose(1, 2, 0)
 
-    @property
+    @cached_property
     def _step(self) -> float:
-        """The cube root suits a map as smooth as its domain is wide, which a network is not."""
-        return min(self.noise ** (1 / 3), max(1e-4, self.noise**0.5))
+        """The step of differences, as a share of the widths.
+
+        The cube root of the noise suits a map that is as smooth as its domain is wide. In float32
+        that is too long for a network, so the step is the one where halving it changes least.
+        """
+        steps = self.noise ** (1 / 3) / 2.0 ** np.arange(10)
+        if steps[0] < 1e-4:
+            return float(steps[0])
+        slopes = np.array([self._differences(self.probes[:512], step) for step in steps])
+        log_dets = np.linalg.slogdet(slopes).logabsdet
+        with np.errstate(invalid="ignore"):
+            changes = np.fmin(abs(np.diff(log_dets, axis=0)), 1).mean(axis=1)
+        return float(steps[changes.argmin()])
 
     def _stepped(self, x: Floats, axis: int, step: float) -> Floats:
         """The points moved along an axis, except those that would leave the domain."""
@@ -255,7 +266,7 @@ class TargetMap:
 
     def _check_jacobian(self) -> None:
         x = self.probes[:64]
-        given, found = self.jacobian(x), self._differences(x)
+        given, found = self.jacobian(x), self._differences(x, self._step)
         gaps = np.linalg.norm(self._scaled(given - found), axis=(1, 2))
         gaps /= np.linalg.norm(self._scaled(found), axis=(1, 2)) + self._slope_noise
         # The median, because differences are themselves wrong at a kink.
@@ -303,6 +314,10 @@ class TargetMap:
     def _refuse_folds(self, x: Floats, jacobian: Floats) -> None:
         turned = np.linalg.slogdet(jacobian).sign == -self.orientation
         slopes = self._weakest(jacobian[turned])[0]
+        if self.given_jacobian is None and (slopes > self._slope_noise).any():
+            # Across a kink or a sharp bend, differences can turn where the map does not.
+            doubt = jacobian[turned] - self._differences(x[turned], self._step / 4)
+            slopes *= slopes > 4 * np.linalg.norm(self._scaled(doubt), axis=(1, 2))
         if not (slopes > self._slope_noise).any():
             return
         bad = np.flatnonzero(turned)[slopes.argmax()]
