@@ -39,6 +39,7 @@ nav:
       - large-tables.md
   - From a map or a density:
       - constructing.md
+      - from-map.md
       - densities.md
   - With other tools:
       - sbi.md

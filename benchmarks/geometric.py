@@ -179,8 +179,9 @@ def write_page() -> None:
 `python -m benchmarks.geometric` writes this page. Add `accuracy` or `timing` to run one part.
 
 The first eight maps are in `examples/maps.py`, on the unit cube unless stated. The other five have
-their boxes in `benchmarks/geometric.py`, and `aerofoil`, `shell` and `skew` had no part in developing
-the construction. `tri`, `funnel` and `skew` are triangular and get telescoping. The others get bricks.
+their boxes in `benchmarks/geometric.py`, and `aerofoil`, `shell` and `skew` had no part in
+developing the construction. `tri`, `funnel` and `skew` are triangular and get telescoping. The
+others get bricks.
 
 ## Rates
 
@@ -194,8 +195,8 @@ unspent.
 ## Reported errors against the raw pieces
 
 The raw figures use none of the library's measuring. They run the pieces one by one on 32,768
-independent uniform points, in NumPy, or for `henon` in the plain kernel. Their own sampling error is
-a few percent, and about a tenth for the TV of `henon`.
+independent uniform points, in NumPy, or for `henon` in the plain kernel. Their own sampling error
+is a few percent, and about a tenth for the TV of `henon`.
 
 {table("geometric-checks", CHECKED, checks)}
 

@@ -101,6 +101,7 @@ def gaussian() -> None:
         figures = {"pieces": len(built.control), "l2": error.lp, "tv": error.tv}
         figures |= {"l2_stderr": error.lp_stderr, "tv_stderr": error.tv_stderr}
         figures |= {"exact_l2": np.mean(l2**2) ** 0.5, "exact_tv": tv.mean()}
+        figures |= {"exact_l2_stderr": stats.sem(l2), "exact_tv_stderr": stats.sem(tv)}
         store.record("smooth", f"gaussian {dim} {seed}", figures)
 
 
@@ -184,11 +185,11 @@ def gaussian_table(stored: dict) -> str:
         runs = [stored[f"gaussian {dim} {seed}"] for seed in GAUSSIAN_SEEDS]
         rows.append([str(dim), f"{np.median([run['pieces'] for run in runs]):,.0f}"])
         for name in "l2", "tv":
-            said, stderr, exact = np.transpose(
-                [(run[name], run[f"{name}_stderr"], run[f"exact_{name}"]) for run in runs]
-            )
-            rows[-1] += [f"{said.mean():.4f} / {exact.mean():.4f}"]
-            rows[-1] += [f"{max(abs(said - exact) / stderr):.1f}", f"{max(stderr / said):.1%}"]
+            keys = name, f"{name}_stderr", f"exact_{name}", f"exact_{name}_stderr"
+            said, stderr, exact, noise = ([run[key] for run in runs] for key in keys)
+            said, gaps = np.array(said), abs(np.subtract(said, exact)) / np.hypot(stderr, noise)
+            rows[-1] += [f"{said.mean():.4f} / {np.mean(exact):.4f}"]
+            rows[-1] += [f"{max(gaps):.1f}", f"{max(stderr / said):.1%}"]
     columns = ("reported / exact", "gap", "sampling error")
     return table(["d", "Pieces", *(f"{e} {c}" for e in ("L2", "TV") for c in columns)], rows)
 

@@ -13,6 +13,9 @@ from switchflow.maps.target import TargetMap
 BATCHES = 16
 """Independent scramblings of the Sobol points, whose spread gives the sampling error."""
 
+# A spread from so few batches is itself uncertain. This is Student's quantile over the normal's, at
+# three standard deviations.
+_COVERAGE = 1.2
 # The share of points whose distance counts as unusually large.
 _OUTLIERS = 0.002
 _CLIMBERS, _TRIALS = 16, 16
@@ -41,7 +44,7 @@ class Cloud:
         sums += extra * weights.mean()
         mean = sums.sum() / weights.sum()
         spread = np.std(sums - mean * weights, ddof=1) / weights.mean()
-        return float(mean), float(spread / np.sqrt(BATCHES))
+        return float(mean), float(_COVERAGE * spread / np.sqrt(BATCHES))
 
     def lp(self, control: Control, move: Move, p: float) -> tuple[float, float, Floats]:
         """The L^p distance of `move`, which evaluates `control`, and its standard error.

@@ -27,7 +27,7 @@ class Distances:
     Attributes:
         lp: (E |phi(x) - flow(x)|^p)^(1/p), with the Euclidean norm, in the units of phi.
         tv: The integral of |phi#rho - flow#rho| over all of R^d, from 0 to 2.
-        lp_stderr, tv_stderr: Their sampling errors, as one standard deviation.
+        lp_stderr, tv_stderr: Their sampling errors. Three of them cover 99.7% of the cases.
     """
 
     lp: float
