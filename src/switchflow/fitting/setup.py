@@ -9,6 +9,7 @@ from switchflow.data.hashing import Hashes
 from switchflow.data.sources import TableSource
 from switchflow.data.statistics import Statistics
 from switchflow.fitting import splits
+from switchflow.fitting.clustered import drift_of_clusters
 from switchflow.kernels.threads import in_threads
 from switchflow.preprocess.choose import choose_encodings
 from switchflow.train.dataset import Dataset
@@ -71,13 +72,14 @@ def trainer_for(
 
     A `network` of the caller's own needs a hold-out.
     """
+    drift = drift_of_clusters(rows, validation[0])
 
     def fold(index: int, samples: int | None = None) -> Run:
         held = validation[index]
-        return Run(rows[~held], rows[held], sizes, seed + 1 + index, network, samples)
+        return Run(rows[~held], rows[held], sizes, seed + 1 + index, network, samples, drift)
 
     if len(validation) == 1:
         return Trainer(model := fold(0), [model], sizes, group)
-    model = Run(rows, None, sizes, seed)
+    model = Run(rows, None, sizes, seed, drift=drift)
     folds = in_threads(lambda index: fold(index, model.samples), range(len(validation)))
     return Trainer(model, folds, sizes, group)

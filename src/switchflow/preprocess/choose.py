@@ -7,6 +7,7 @@ from switchflow.data.options import FORCED_KINDS, MAX_CATEGORIES, MAX_CONTEXT_WI
 from switchflow.data.rows import Rows
 from switchflow.data.sources import TableSource
 from switchflow.preprocess import shapes
+from switchflow.preprocess.clustered import cluster_indicators
 from switchflow.preprocess.degenerate import is_constant, refuse_degenerate
 from switchflow.preprocess.sharpness import local_spread
 from switchflow.preprocess.target import Guide, choose_target
@@ -49,7 +50,8 @@ def choose_encodings(sample: Rows, source: TableSource) -> tuple[TargetColumns, 
     encoded, local = givens.encode(contexts[rows]), 1.0
     if any(limits != (None, None) for limits in bounds.values()):
         local = local_spread(np.column_stack([column[rows] for column in values.values()]), encoded)
-    guide = Guide(rows, _basis(encoded), local, len(values))
+    clusters = cluster_indicators([column[rows] for column in values.values()], encoded)
+    guide = Guide(rows, _basis(np.hstack([encoded, clusters])), local, len(values))
     targets = [
         choose_target(name, column, guide, bounds[name], kinds.get(name, "auto"), rng)
         for name, column in values.items()

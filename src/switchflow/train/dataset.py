@@ -76,8 +76,8 @@ class Dataset:
         noise = (strata + rng.uniform(1e-9, 1 - 1e-9, strata.shape)) / samples
         flat = noise.reshape(len(self) * samples, len(self.targets.bins))
         u, log_factors = self.targets.encode(self.x.repeat(samples, axis=0), flat)
-        residuals = start.residuals(u.reshape(*shape, u.shape[1]), contexts)
-        log_factors = log_factors.reshape(shape)
+        residuals, log_det = start.residuals(u.reshape(*shape, u.shape[1]), contexts)
+        log_factors = log_factors.reshape(shape) + log_det
         arrays = residuals, contexts, self.weights, log_factors - log_factors.mean(1, keepdims=True)
         return Batch._make(
             [*(array.astype(np.float32, order="C") for array in arrays), self.places]

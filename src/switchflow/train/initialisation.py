@@ -2,6 +2,7 @@
 
 Each target is regressed on the context, and on those other targets that help most, through a line
 or a linear spline. This alone solves linear-Gaussian data and additive chains.
+Targets that lie in separate tight clusters are first merged into one.
 """
 
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from switchflow.arrays import Floats
 from switchflow.flow import blocks
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control, concatenate
+from switchflow.train.clusters import find_clusters
+from switchflow.train.merging import merging
 from switchflow.train.regression import regress, ridge
 
 # Encoded columns have unit spread, so a residual below this is rounding.
@@ -27,12 +30,16 @@ class Initialisation:
     control: ConditionalControl
     spread: Floats
 
-    @property
-    def log_det(self) -> float:
-        return float(-np.log(self.spread).sum())
-
     @classmethod
-    def fit(cls, u: Floats, contexts: Floats, weights: Floats) -> "Initialisation":
+    def fit(
+        cls, u: Floats, contexts: Floats, weights: Floats, drift: Floats | None = None
+    ) -> "Initialisation":
+        """With a `drift`, the clusters of `u - contexts @ drift` are merged first."""
+        if drift is not None and (tree := find_clusters(still := u - contexts @ drift)):
+            merge, within = merging(tree, still, weights)
+            rest = cls.fit(merge(still), contexts, weights)
+            merged = ConditionalControl.shift(-drift, np.zeros(u.shape[1])).then(merge)
+            return cls(merged.then(rest.control), within * rest.spread)
         shares = weights / weights.sum()
         rows, roots = 1 / (shares @ shares), np.sqrt(shares)[:, None]
         design = (contexts - shares @ contexts) * roots
@@ -46,11 +53,12 @@ class Initialisation:
         centred = untangled.then(ConditionalControl.shift(-slopes, -mean))
         return cls(centred.then(blocks.affine(np.diag(1 / spread))), spread)
 
-    def residuals(self, u: Floats, contexts: Floats) -> Floats:
-        """The residuals of (n, d) points, or of (n, K, d) that have K for each context."""
+    def residuals(self, u: Floats, contexts: Floats) -> tuple[Floats, Floats]:
+        """The residuals and log dets of (n, d) points, or of (n, K, d) with K for each context."""
         points = u.reshape(-1, u.shape[-1])
         edges = np.arange(len(u) + 1) * (len(points) // max(len(u), 1))
-        return self.control.move(points, contexts, edges)[0].reshape(u.shape)
+        moved, log_det = self.control.move(points, contexts, edges, with_log_det=True)
+        return moved.reshape(u.shape), log_det.reshape(u.shape[:-1])
 
 
 def _untangle(u: Floats, design: Floats, roots: Floats, rows: float) -> Control:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from switchflow.arrays import Floats
 from switchflow.kernels.network import Batch
 from switchflow.train.dataset import Dataset, Lots
 from switchflow.train.hyperparameters import Hyperparameters
@@ -41,16 +42,18 @@ class Run:
         seed: int,
         network: Network | None = None,
         samples: int | None = None,
+        drift: Floats | None = None,
     ) -> None:
         self.training, self.seed, rng = training, seed, np.random.default_rng(seed)
         some = training[rng.permutation(len(training))[:_INITIALISING_ROWS]]
-        self.start = Initialisation.fit(some.encoded(rng)[0], some.contexts, some.weights)
+        self.start = Initialisation.fit(some.encoded(rng)[0], some.contexts, some.weights, drift)
         self.samples = samples or training.samples_needed(self.start.spread)
         self.subsample = self._encode(some[np.arange(len(some))[:_SUBSAMPLE_ROWS]], rng)
         if validation is not None:
             self._validation = self._encode(validation, rng)
-            log_jacobian = np.average(validation.encoded(rng)[1], weights=validation.weights)
-            self._log_det = self.start.log_det + log_jacobian
+            u, log_jacobian = validation.encoded(rng)
+            log_det = log_jacobian + self.start.residuals(u, validation.contexts)[1]
+            self._log_det = np.average(log_det, weights=validation.weights)
         self.network = network or Network(training.x.shape[1], training.givens.width, sizes, rng)
         self.parameters = self.network.parameters
         self.optimizer, self.shrink = Optimizer(self.parameters), 0.0
