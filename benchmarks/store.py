@@ -6,8 +6,8 @@ from pathlib import Path
 RESULTS = Path(__file__).parent / "results"
 
 
-def read(section: str) -> dict:
-    path = RESULTS / f"{section}.json"
+def read(section: str, folder: Path = RESULTS) -> dict:
+    path = folder / f"{section}.json"
     return json.loads(path.read_text()) if path.exists() else {}
 
 
