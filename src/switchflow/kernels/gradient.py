@@ -82,18 +82,21 @@ def forward(pieces: Pieces, offsets: Array, x: Array, log_det: Array, z: Array) 
     _, a, b, u, s, _, _ = pieces
     (dim, count), lanes, sharing = x.shape, BYTES // x.itemsize, len(s) // len(offsets)
     for first in range(0, count, lanes):
-        volume = splat(x.dtype.type(0))
+        store(log_det, first, splat(x.dtype.type(0)))
         for row in range(len(offsets)):
             for k in range(row * sharing, (row + 1) * sharing):
                 level = add(load(offsets, row * count + first), b[k])
                 for j in range(dim):
                     level = fma(a[k, j], load(x, j * count + first), level)
                 store(z, first * len(s) + k * lanes, level)
-                volume = add(volume, where_positive(level, s[k]))
                 level = relu(level)
                 for j in range(dim):
                     store(x, j * count + first, fma(u[k, j], level, load(x, j * count + first)))
-        store(log_det, first, volume)
+            # A pass of its own, since the registers cannot hold both a level and a volume.
+            volume = load(log_det, first)
+            for k in range(row * sharing, (row + 1) * sharing):
+                volume = add(volume, where_positive(load(z, first * len(s) + k * lanes), s[k]))
+            store(log_det, first, volume)
 
 
 @in_place

@@ -17,8 +17,6 @@ Array = np.ndarray
 
 KNOTS = np.array([-16, -4, -2, -1, -0.5, 0, 0.5, 1, 2, 4], dtype=np.float32)
 """Where a unit may bend. The first is so far out that it gives the unit its slope on the left."""
-SMOOTHING = 0.05
-"""The width of the boundary term's kernel, in units of the residuals' spread."""
 TAIL_ONSET, TAIL_POWER = 2.5, 5.0
 """Training charges a coordinate z^2 / 2 up to the onset, and a power law's logarithm beyond."""
 
@@ -56,6 +54,7 @@ class Buffers(NamedTuple):
     """Room for one tile. `layers` are the conditioner's matrices with their gates applied."""
 
     pieces: gradient.Pieces
+    smoothing: float
     first_gains: Array
     gains: Array
     layers: Array
@@ -108,7 +107,7 @@ def _backward(weights: Weights, room: Buffers, grad: Weights, contexts_grad: Arr
     offsets_grad[:] = 0
     for k in range(len(room.x)):
         x, x_grad, log_det_grad = room.x[k], room.x_grad[k], room.log_det[k]
-        gradient.backward(room.pieces, room.z[k], x, x_grad, log_det_grad, SMOOTHING, offsets_grad)
+        gradient.backward(room.pieces, room.z[k], x, x_grad, log_det_grad, room.smoothing, offsets_grad)
         product(x_grad, room.inputs[last], grad.shift, True)
         product(x_grad.T, weights.shift, cotangents, k > 0)
     product(offsets_grad, room.inputs[last], grad.coupling, True)

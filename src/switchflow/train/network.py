@@ -17,6 +17,9 @@ from switchflow.train.hyperparameters import SHARING, Hyperparameters
 from switchflow.train.optimizer import Group, Parameters
 from switchflow.train.validation import Noise
 
+SMOOTHING = 0.05
+"""The width of the boundary term's kernel, in units of the residuals' spread."""
+
 # A ReLU unit raised this far never closes, and so carries a linear function of the features.
 _ALWAYS_OPEN = 1024.0
 _NOT_WANTED = np.empty((0, 0), np.float32)
@@ -99,6 +102,7 @@ class Network:
             inputs, padded = width + self.context_dim + 1, self._weights.shift.shape[1]
             self._buffers[samples] = kernels.Buffers(
                 pieces=Pieces.of(self._weights.w, self._weights.a, self._weights.b),
+                smoothing=SMOOTHING,
                 first_gains=_first_gains(depth, width),
                 gains=aligned_zeros(len(KNOTS), depth * width),
                 layers=aligned_zeros(depth, inputs, width),
