@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import fmean, geometric_mean
 from string import Template
 
-from benchmarks import c2st, store, tables, wide
+from benchmarks import c2st, release, store, tables, wide
 from benchmarks.tasks import tasks
 from benchmarks.timing import machine
 
@@ -28,6 +28,7 @@ def write() -> None:
             c2st=_c2st_table(),
             tables=_real_tables(),
             speed=speed_table(),
+            release=release.page(),
             times=_times_table(),
             encodings=_encodings_table(),
             wide=_wide_table(),

@@ -45,7 +45,10 @@ def measure(rows: Pairs, test: Pairs, bounds: object, seed: int, effort: float =
     wall, cpu = time.perf_counter(), time.process_time()
     model = sf.fit(*rows, bounds=bounds, seed=seed, effort=effort)
     figures = {"wall": time.perf_counter() - wall, "fit": time.process_time() - cpu}
-    calls = {"draw": partial(model.sample, 50_000, test[1][0]), "score": partial(model.log_prob, *test)}
+    calls = {
+        "draw": partial(model.sample, 50_000, test[1][0]),
+        "score": partial(model.log_prob, *test),
+    }
     for name, call in calls.items():
         figures[name] = min(timeit.repeat(call, timer=time.process_time, number=1, repeat=9))
     return figures | {"nll": -float(model.log_prob(*test).mean())}
@@ -102,13 +105,18 @@ def page() -> str:
         runs = {key.partition("/")[0]: r for key, r in stored.items() if key.endswith(f"/{rows}")}
         for name, r in runs.items():
             ratios = " | ".join(f"{r[key]:.2f}x" for key in ("fit", "draw", "score"))
-            lines.append(f"| {name} | {rows:,} | {ratios} | {r['nll']:.3f} | {r['released nll']:.3f} |")
+            lines.append(
+                f"| {name} | {rows:,} | {ratios} | {r['nll']:.3f} | {r['released nll']:.3f} |"
+            )
         means = (geometric_mean(r[key] for r in runs.values()) for key in ("fit", "draw", "score"))
-        lines.append(f"| Geometric mean | {rows:,} | {' | '.join(f'{m:.2f}x' for m in means)} | | |")
+        lines.append(
+            f"| Geometric mean | {rows:,} | {' | '.join(f'{m:.2f}x' for m in means)} | | |"
+        )
     cores = stored["cores"]
     return "\n".join(lines) + (
         f"\n\nTwo cores make a fit of 1,000 rows a further {cores['two cores']:.2f}x faster. "
-        f"`switchflow fit` on the penguins takes {cores['command']:.1f} s, start-up included, against "
+        f"`switchflow fit` on the penguins takes {cores['command']:.1f} s, start-up included, "
+        "against "
         f"{cores['released command']:.1f} s. Its first run, which compiles the kernels, takes "
         f"{cores['first command']:.0f} s."
     )
@@ -123,4 +131,6 @@ if __name__ == "__main__":
     # BLAS reads this as it loads in a worker.
     os.environ["OMP_NUM_THREADS"] = "1"
     for part in options.parts:
-        {"tasks": on_tasks, "cores": on_cores}[part](options.released.resolve(), options.data.resolve())
+        {"tasks": on_tasks, "cores": on_cores}[part](
+            options.released.resolve(), options.data.resolve()
+        )

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import switchflow as sf
-from switchflow.fitting.augmentation import augmented, redrawn_columns
+from switchflow.fitting.augmentation import Surrogate, augmented, redrawn_columns
 from switchflow.fitting.setup import trainer_for
 from switchflow.sampler.encodings.columns import Category, Number, Target
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
@@ -36,6 +36,11 @@ def dataset(x, y, weights=None, columns=None):
     return Dataset(x, y, weights, np.arange(len(x)), targets, givens)
 
 
+def with_new_rows(rows, sizes, rng, surrogates=1):
+    flows = [Surrogate(rows, redrawn_columns(rows), sizes, rng) for _ in range(surrogates)]
+    return augmented(rows, flows, sizes, rng)
+
+
 def test_new_rows_follow_the_simulator_and_keep_what_repeats():
     rng = np.random.default_rng(0)
     x, kind, dose = rng.uniform(-1, 1, (2_000, 1)), *rng.integers(2, size=(2, 2_000, 1))
@@ -44,7 +49,7 @@ def test_new_rows_follow_the_simulator_and_keep_what_repeats():
     rows = dataset(x, np.hstack([kind, measured, dose]), 1.5 + x[:, 0], columns)
     redrawn = redrawn_columns(rows)
     assert redrawn.tolist() == [False, True, True, False]
-    more = augmented(rows, redrawn, Hyperparameters.for_table(2_000, 1, 0.4), rng)
+    more = with_new_rows(rows, Hyperparameters.for_table(2_000, 1, 0.4), rng)
     order = x[:, 0].argsort()
     source = rows[order[np.searchsorted(x[order, 0], more.x[:, 0])]]
     assert_array_equal(more.y[:, ~redrawn], source.y[:, ~redrawn])
@@ -62,7 +67,7 @@ def test_rows_with_a_sentinel_in_the_context_are_copied_as_they_are():
     rows = dataset(x, y)
     redrawn, rng = redrawn_columns(rows), np.random.default_rng(0)
     assert redrawn.all()
-    more = augmented(rows, redrawn, Hyperparameters.for_table(1_000, 2, 0.1), rng)
+    more = with_new_rows(rows, Hyperparameters.for_table(1_000, 2, 0.1), rng, surrogates=2)
     coded = np.isin(more.x[:, 0], x[:30, 0])
     assert coded.mean() == pytest.approx(0.03)
     assert_array_equal(coded, more.y[:, 2] == 0)
@@ -83,7 +88,7 @@ def test_augmentation_gains_accuracy_and_misleading_rows_cost_none():
         return first, trainer.finish()[1]
 
     own = rows[~held]
-    first, helped = after(augmented(own, redrawn_columns(own), sizes, np.random.default_rng(0)))
+    first, helped = after(with_new_rows(own, sizes, np.random.default_rng(0)))
     assert helped < min(first, after(own)[1]) - 0.05
     assert after(replace(own, y=own.y[::-1]))[1] == pytest.approx(first, abs=0.01)
 
@@ -101,7 +106,7 @@ def test_the_recorded_score_holds_on_new_rows(rows):
 def test_a_fit_resumes_from_any_phase(rows, signal_at, tmp_path):
     table, steps = replicates(rows), []
     whole = sf.fit(*table, effort=0.1)
-    for count in (2, 4, 6):
+    for count in (2, 5, 8):
         options = {"effort": 0.1, "checkpoint": tmp_path / str(count), "resume": True}
         signal_at(count)
         with pytest.raises(KeyboardInterrupt) as stopped:

@@ -5,7 +5,7 @@ contexts for the same targets then carry what the rows say about it, and leave n
 network could learn by heart.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from switchflow.arrays import Floats, Mask
 from switchflow.data.hashing import hash_rows
 from switchflow.fitting.setup import trainer_for
 from switchflow.fitting.splits import hold_out
-from switchflow.flow.conditional import ConditionalControl
 from switchflow.preprocess.choose import choose_given
 from switchflow.sampler.encodings.columns import Target
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
@@ -39,40 +38,66 @@ def redrawn_columns(rows: Dataset) -> Mask:
     levels[[column.width != 1 for column in rows.givens.columns]] = 0
     varied = levels >= min(len(rows) / 4, 1_000)
     # One column is too little for the network to know a row by.
-    return varied & (varied.sum() > 1)
+    ordinary = ~_holds_a_sentinel(rows.y[:, varied])
+    return varied & (varied.sum() > 1) & (ordinary.sum() >= _LEAST_ROWS / 2)
+
+
+class Surrogate:
+    """A flow of the `redrawn` columns given the targets and the other columns.
+
+    `served` are the sizes of the fit that it is for.
+    """
+
+    def __init__(
+        self,
+        rows: Dataset,
+        redrawn: Mask,
+        served: Hyperparameters,
+        rng: np.random.Generator,
+        stop: Callable[[], bool] = lambda: False,
+    ) -> None:
+        rows, self.redrawn = rows[~_holds_a_sentinel(rows.y[:, redrawn])], redrawn
+        own = [choose_given(f"x{j}", x, np.arange(len(rows))) for j, x in enumerate(rows.x.T)]
+        kept = [column for column, new in zip(rows.givens.columns, redrawn, strict=True) if not new]
+        self._own, self._givens = ContextColumns(own), ContextColumns([*own, *kept])
+        reverse = self._reversed(rows)
+        sizes = Hyperparameters.for_table(served.rows, reverse.x.shape[1])
+        held = hold_out(reverse, hash_rows(reverse.x.T), len(reverse), rng)
+        trainer = trainer_for(reverse, [held], sizes, int(rng.integers(2**62)))
+        schedule = Schedule(max(round(_STEP_SHARE * served.steps), 1), sizes.final_rate)
+        trainer.train(schedule, sizes.batch, stop=stop, description=None)
+        self._flow = trainer.finish()[0]
+
+    def draw(self, rows: Dataset, count: int, rng: np.random.Generator) -> Floats:
+        """New values for the rows' redrawn columns, `count` for each row in turn."""
+        reverse = self._reversed(rows)
+        noise = rng.standard_normal((len(rows) * count, reverse.x.shape[1]))
+        drawn = self._flow.move(noise, reverse.contexts, np.arange(len(rows) + 1) * count)[0]
+        # The flow's heavy tails are there to forgive outliers, not to make new ones.
+        return drawn.clip(reverse.x.min(0) - 1, reverse.x.max(0) + 1)
+
+    def _reversed(self, rows: Dataset) -> Dataset:
+        x = rows.y[:, self.redrawn]
+        y = np.hstack([self._own.transform(rows.x), rows.y[:, ~self.redrawn]])
+        as_they_are = TargetColumns([Target(f"y{j}", ()) for j in range(x.shape[1])])
+        return Dataset(x, y, rows.weights, rows.places, as_they_are, self._givens)
 
 
 def augmented(
-    rows: Dataset,
-    redrawn: Mask,
-    sizes: Hyperparameters,
-    rng: np.random.Generator,
-    stop: Callable[[], bool] = lambda: False,
+    rows: Dataset, surrogates: Sequence[Surrogate], sizes: Hyperparameters, rng: np.random.Generator
 ) -> Dataset:
-    """Copies of the rows, most of which have new values in the `redrawn` columns.
-
-    `sizes` are those of the whole fit.
-    """
+    """Copies of the rows, most of which have new contexts, from the surrogates in equal shares."""
+    redrawn, wanted = surrogates[0].redrawn, min(sizes.steps * sizes.batch, _MOST_ROWS)
     ordinary = np.flatnonzero(~_holds_a_sentinel(rows.y[:, redrawn]))
-    if len(ordinary) < _LEAST_ROWS / 2:
-        return rows
-    some, as_they_are = rows[ordinary], [Target(f"y{j}", ()) for j in range(redrawn.sum())]
-    y, givens = _causes(some, redrawn)
-    reverse = Dataset(
-        some.y[:, redrawn], y, some.weights, some.places, TargetColumns(as_they_are), givens
-    )
-    flow = _surrogate(reverse, sizes, rng, stop)
-    wanted = min(sizes.steps * sizes.batch, _MOST_ROWS)
-    real = max(wanted // (len(rows) * (1 + _NEW_PER_REAL)), 1)
-    count = real * _NEW_PER_REAL
-    noise = rng.standard_normal((len(some) * count, reverse.x.shape[1]))
-    drawn = flow.move(noise, reverse.contexts, np.arange(len(some) + 1) * count)[0]
+    each = max(wanted // (len(rows) * (1 + _NEW_PER_REAL) * len(surrogates)), 1)
+    count, real = each * _NEW_PER_REAL, each * len(surrogates)
+    drawn = np.vstack([surrogate.draw(rows[ordinary], count, rng) for surrogate in surrogates])
     # Every row keeps its share of the whole, so those with a sentinel are copied as they are.
-    unchanged = np.full(len(rows), real + count)
+    unchanged = np.full(len(rows), real * (1 + _NEW_PER_REAL))
     unchanged[ordinary] = real
-    copies = rows[np.r_[ordinary.repeat(count), np.arange(len(rows)).repeat(unchanged)]]
-    # The flow's heavy tails are there to forgive outliers, not to make new ones.
-    copies.y[: len(drawn), redrawn] = drawn.clip(reverse.x.min(0) - 1, reverse.x.max(0) + 1)
+    new = np.tile(ordinary.repeat(count), len(surrogates))
+    copies = rows[np.r_[new, np.arange(len(rows)).repeat(unchanged)]]
+    copies.y[: len(drawn), redrawn] = drawn
     return copies
 
 
@@ -83,23 +108,3 @@ def _holds_a_sentinel(values: Floats) -> Mask:
         _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
         found |= counts[places] > _SENTINEL_REPEATS * np.quantile(counts, 0.9)
     return found
-
-
-def _causes(rows: Dataset, redrawn: Mask) -> tuple[Floats, ContextColumns]:
-    """The surrogate's context: the targets, encoded as contexts are, and the columns kept."""
-    own = [choose_given(f"x{j}", x, np.arange(len(rows))) for j, x in enumerate(rows.x.T)]
-    kept = [column for column, new in zip(rows.givens.columns, redrawn, strict=True) if not new]
-    y = np.hstack([ContextColumns(own).transform(rows.x), rows.y[:, ~redrawn]])
-    return y, ContextColumns([*own, *kept])
-
-
-def _surrogate(
-    rows: Dataset, served: Hyperparameters, rng: np.random.Generator, stop: Callable[[], bool]
-) -> ConditionalControl:
-    """The map from noise to the rows' targets."""
-    sizes = Hyperparameters.for_table(served.rows, rows.x.shape[1])
-    held = hold_out(rows, hash_rows(rows.x.T), len(rows), rng)
-    trainer = trainer_for(rows, [held], sizes, int(rng.integers(2**62)))
-    schedule = Schedule(max(round(_STEP_SHARE * served.steps), 1), sizes.final_rate)
-    trainer.train(schedule, sizes.batch, stop=stop, description=None)
-    return trainer.finish()[0]

@@ -5,7 +5,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from switchflow.fitting.augmentation import augmented, redrawn_columns
+from switchflow.arrays import Mask
+from switchflow.fitting.augmentation import Surrogate, augmented, redrawn_columns
 from switchflow.kernels.threads import in_threads
 from switchflow.train.dataset import Lots
 from switchflow.train.loop import Schedule
@@ -39,10 +40,6 @@ def train_in_phases(
         patience = np.inf if trainer.phase == Phase.FIRST and not stream else 0.5
         return trainer.train(schedule, batch, lots, patience, stop, after_steps)
 
-    def augmented_lots(run: Run) -> Lots:
-        rng = np.random.default_rng([run.seed, Phase.AUGMENTED, 1])
-        return augmented(run.training, redrawn, sizes, rng, stop).shuffled(run.seed)
-
     if stream:
         return train(1, sizes.final_rate, sizes.batch, [stream])
     redrawn = redrawn_columns(trainer.model.training)
@@ -53,10 +50,29 @@ def train_in_phases(
             return True
         trainer.begin(Phase.AUGMENTED if redrawn.any() else Phase.REPEAT)
     if trainer.phase == Phase.AUGMENTED:
-        # With rows to spare, the noise of the steps does no good.
-        if not train(_LATER_SHARE, 0, 2 * sizes.batch, in_threads(augmented_lots, trainer.runs)):
+        # With rows to spare, the noise of the steps does no good, and a small table can use more.
+        share = _LATER_SHARE * max(10_000 / sizes.rows, 1) ** 0.15
+        if not train(share, 0, 2 * sizes.batch, _augmented(trainer, redrawn, stop)):
             return False
         if trainer.stopping.improved or not trainer.stopping.trained:
             return True
         trainer.begin(Phase.REPEAT)
     return train(_LATER_SHARE, sizes.final_rate, sizes.batch)
+
+
+def _augmented(trainer: Trainer, redrawn: Mask, stop: Callable[[], bool]) -> list[Lots]:
+    """A fold has a surrogate that never saw its validation rows. A model beside them has all."""
+    sizes, folds = trainer.sizes, trainer.folds
+
+    def surrogate(fold: Run) -> Surrogate:
+        return Surrogate(
+            fold.training, redrawn, sizes, np.random.default_rng([fold.seed, 0, 1]), stop
+        )
+
+    def lots(run: Run) -> Lots:
+        own = [surrogates[folds.index(run)]] if run in folds else surrogates
+        rows = augmented(run.training, own, sizes, np.random.default_rng([run.seed, 0, 2]))
+        return rows.shuffled(run.seed + trainer.phase)
+
+    surrogates = in_threads(surrogate, folds)
+    return in_threads(lots, trainer.runs)

@@ -107,7 +107,9 @@ def _backward(weights: Weights, room: Buffers, grad: Weights, contexts_grad: Arr
     offsets_grad[:] = 0
     for k in range(len(room.x)):
         x, x_grad, log_det_grad = room.x[k], room.x_grad[k], room.log_det[k]
-        gradient.backward(room.pieces, room.z[k], x, x_grad, log_det_grad, room.smoothing, offsets_grad)
+        gradient.backward(
+            room.pieces, room.z[k], x, x_grad, log_det_grad, room.smoothing, offsets_grad
+        )
         product(x_grad, room.inputs[last], grad.shift, True)
         product(x_grad.T, weights.shift, cotangents, k > 0)
     product(offsets_grad, room.inputs[last], grad.coupling, True)

@@ -16,7 +16,9 @@ from switchflow.kernels.gradient import TILE
 from switchflow.kernels.matrices import aligned_zeros, whole_lines
 
 MAX_ROTATED_SIDE = 160
-_REFRESH_EVERY = 40
+# New bases cost as much as some twenty steps, and change less and less.
+_REFRESHES = (0, 8, 24, 50)
+_REFRESH_EVERY = 100
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ class Optimizer:
         """
         if update.step(self._state, count := int(self.steps), rate, shrink, averaging):
             self.steps += 1
-            if count % _REFRESH_EVERY == 0 or count == 8:
+            if count % _REFRESH_EVERY == 0 or count in _REFRESHES:
                 self._refresh()
 
     def _refresh(self) -> None:

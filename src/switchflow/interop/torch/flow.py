@@ -15,12 +15,12 @@ from switchflow.flow.control import Control
 from switchflow.interop.torch import columns
 from switchflow.interop.torch.moving import array, float_type, needs_gradient
 from switchflow.interop.torch.weights import Weights, spare_pieces
-from switchflow.train.network import SMOOTHING
 from switchflow.sampler.encodings.bijections import Standard
 from switchflow.sampler.encodings.columns import Number, Target
 from switchflow.sampler.encodings.schema import from_json, to_json
 from switchflow.sampler.noise import noise
 from switchflow.sampler.sampler import Sampler
+from switchflow.train.network import SMOOTHING
 
 
 class Flow(nn.Module):
