@@ -32,6 +32,7 @@ nav:
   - From a table:
       - fitting.md
       - columns.md
+      - dependent-rows.md
       - checking.md
       - pictures.md
       - command-line.md

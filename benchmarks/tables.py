@@ -1,12 +1,18 @@
-"""Test NLL on four regression tables, over the 20 standard splits of Gal and Ghahramani."""
+"""Test NLL on four regression tables, over the 20 standard splits of Gal and Ghahramani.
 
+`python -m benchmarks.tables DATA` scores concrete and yacht on new mixes and hulls instead.
+"""
+
+import sys
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
 
 import switchflow as sf
 from benchmarks import store
+from switchflow.tables.table import DataWarning
 
 # MC dropout, NGBoost, deep ensembles, TabResFlow and TabPFN; the results page has the sources.
 PUBLISHED = {
@@ -15,15 +21,40 @@ PUBLISHED = {
     "power-plant": (2.80, 2.79, 2.79, 2.60, 2.28),
     "yacht": (1.25, 0.20, 1.18, 0.67, -0.73),
 }
+# The leading columns that name a mix or a hull. The standard splits put one on both sides.
+UNIT_COLUMNS = {"concrete": 7, "yacht": 5}
 
 
 def score(name: str, data: Path) -> None:
     table = np.loadtxt(data / "tables" / name / "data.txt")
+    groups = False if name in UNIT_COLUMNS else None
     scores, started = [], time.process_time()
     for split in range(20):
         test = np.loadtxt(data / "tables" / name / f"index_test_{split}.txt").astype(int)
         training = np.delete(table, test, axis=0)
-        model = sf.fit(training[:, -1], given=training[:, :-1])
+        model = sf.fit(training[:, -1], given=training[:, :-1], groups=groups)
         scores.append(-model.log_prob(table[test, -1], given=table[test, :-1]).mean())
     figures = {"nll": np.mean(scores), "error": np.std(scores, ddof=1) / np.sqrt(20)}
     store.record("tables", name, figures | {"fit": (time.process_time() - started) / 20})
+
+
+def by_unit(name: str, data: Path, splits: int = 5) -> None:
+    """Print the NLL and the 90% intervals' coverage on a fifth of the units, left out whole."""
+    table = np.loadtxt(data / "tables" / name / "data.txt")
+    x, y = table[:, -1], table[:, :-1]
+    units = np.unique(y[:, : UNIT_COLUMNS[name]], axis=0, return_inverse=True)[1]
+    folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % splits
+    for groups in (None, False):
+        scores, ranks = np.empty((2, len(x)))
+        for test in (folds == fold for fold in range(splits)):
+            model = sf.fit(x[~test], given=y[~test], groups=groups)
+            scores[test] = model.log_prob(x[test], given=y[test])
+            ranks[test] = model.cdf(x[test], given=y[test]).ravel()
+        held = np.mean(abs(ranks - 0.5) < 0.45)
+        print(f"{name}, groups={groups}: NLL {-scores.mean():.2f}, intervals hold {held:.0%}")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", DataWarning)
+    for table_name in UNIT_COLUMNS:
+        by_unit(table_name, Path(sys.argv[1]))

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from switchflow.sampler.encodings.bins import Bins, PointMass, ValueGrid
 from switchflow.sampler.encodings.columns import Category, Target
 from switchflow.tables.table import DataWarning
 from tests.affine import UNIT, affine_sampler
+from tests.cli.running import run
 
 SLOPES = np.array([[1.0, 0.5, 0.0], [0.0, 1.0, -1.0]])
 FACTOR = np.array([[1.0, 0.0], [0.8, 0.6]])
@@ -182,3 +184,97 @@ def test_a_fitted_model_passes_on_its_own_kind_of_rows_only():
     x, y = simulate(30_000, seed=1)
     assert sf.check(model, x, y).passed
     assert not sf.check(model, x[:500], y[500:1000]).passed
+
+
+def simulate_subjects(rng, subjects=30, visits=8):
+    y = rng.normal(size=(subjects, 3)).repeat(visits, axis=0)
+    own = rng.normal(size=(subjects, 2)).repeat(visits, axis=0)
+    return y @ SLOPES.T + (0.8 * own + 0.6 * rng.normal(size=own.shape)) @ FACTOR.T, y
+
+
+def simulate_weighted(rng, rows=200):
+    """Rows whose noise is shifted, with the importance weights that undo it."""
+    y, noise = rng.normal(size=(rows, 3)), rng.normal([0.6, 0], size=(rows, 2))
+    return y @ SLOPES.T + noise @ FACTOR.T, y, np.exp(-0.6 * noise[:, 0])
+
+
+def test_a_right_model_seldom_fails_on_repeated_subjects():
+    tables = [simulate_subjects(np.random.default_rng(seed)) for seed in range(60)]
+    assert sum(not sf.check(RIGHT, *rows).passed for rows in tables) <= 7
+    assert not any(sf.check(RIGHT, *rows, groups=False).passed for rows in tables[:5])
+
+
+def test_a_right_model_seldom_fails_under_weights():
+    tables = [simulate_weighted(np.random.default_rng(seed)) for seed in range(60)]
+    assert sum(not sf.check(RIGHT, x, y, weights=w).passed for x, y, w in tables) <= 7
+    assert not any(sf.check(RIGHT, x, y).passed for x, y, _ in tables[:5])
+
+
+@pytest.mark.parametrize(
+    ("model", "fault"),
+    [
+        (affine_sampler(SLOPES, 0.6 * FACTOR), "narrow"),
+        (affine_sampler(SLOPES, np.eye(2)), "dependence"),
+        (affine_sampler(0 * SLOPES, 1.5 * FACTOR), "context"),
+    ],
+)
+def test_a_wrong_model_fails_under_groups_and_weights(model, fault):
+    rng = np.random.default_rng(0)
+    x, y = simulate_subjects(rng, 150, 4)
+    result = sf.check(model, x, y, groups=np.arange(600) // 4, weights=rng.uniform(1, 3, 600))
+    assert fault in [flaw.fault for flaw in result.flaws]
+
+
+def test_the_score_is_weighted_and_its_error_counts_groups(tmp_path):
+    x, y = simulate(200)
+    table = pd.DataFrame(np.hstack([y, x]), columns=["y0", "y1", "y2", "x0", "x1"])
+    table = table.assign(id=[f"s{i}" for i in range(200)], w=np.arange(200) % 3)
+    scores, copies = RIGHT.log_prob(x, y), pd.concat([table] * 5)
+    copies.to_csv(tmp_path / "rows.csv", index=False)
+    plain = sf.check(RIGHT, copies, groups="id")
+    assert plain.nll_error == pytest.approx(stats.sem(scores))
+    assert plain.baseline_nll == pytest.approx(plain.nll, abs=0.08)
+    results = [
+        sf.check(RIGHT, t, groups="id", weights="w") for t in (copies, tmp_path / "rows.csv")
+    ]
+    for result in results:
+        assert result.nll == pytest.approx(-np.average(scores, weights=table.w))
+        assert (result.rows, result.groups) == (665, "133 groups")
+    RIGHT.save(tmp_path / "m.npz")
+    printed = run(f"check {tmp_path}/m.npz {tmp_path}/rows.csv --groups id --weights w").stdout
+    assert printed.strip() == str(results[1])
+
+
+def test_a_flaw_is_quoted_where_it_shows():
+    rng = np.random.default_rng(0)
+    ranks = rng.random(4000)
+    # The median and the 50% and 90% intervals are right, but the middle fifth is empty.
+    x = stats.norm.ppf(ranks + 0.1 * np.sign(ranks - 0.5) * (abs(ranks - 0.5) < 0.1))
+    words = sf.check(affine_sampler(np.zeros((1, 0)), 1), x).flaws[0].words
+    assert re.search(
+        r"shape: .% of the rows lie between the model's [34].% and [56].% quant", words
+    )
+    kind = rng.choice(["a", "b"], 4000)
+    model = affine_sampler([[0, 0]], 1, givens=[Category("kind", ("a", "b"))])
+    x = np.where(kind == "a", 0.5, -0.5) + 0.87 * rng.normal(size=4000)
+    words = sf.check(model, x, {"kind": kind}).flaws[0].words
+    assert re.search(r"[67].% of the rows lie below the median where it is 'b', and [23].%", words)
+
+
+@pytest.mark.parametrize(
+    ("scale", "record", "step"),
+    [
+        (0.5, {"held_out_nll": 1.0}, "name those with groups="),
+        (2.0, {"held_out_nll": 4.0, "groups": "9 groups"}, "fit with groups=False"),
+        (2.0, {"held_out_nll": 3.0, "rows": 9000}, "effort=3"),
+        (2.0, {"held_out_nll": 3.0, "rows": 90}, "90 effective rows: more would help"),
+        (2.0, {"held_out_nll": 4.0}, "a change of units"),
+    ],
+)
+def test_a_failed_check_says_what_to_try_next(scale, record, step):
+    model = affine_sampler(SLOPES, scale * FACTOR)
+    model.record.update(record)
+    result = sf.check(model, *simulate(500))
+    assert step in result.advice[0]
+    assert step in result.verdict
+    assert sf.check(RIGHT, *simulate(500)).advice == ()

@@ -6,7 +6,15 @@ from typing import Annotated
 import typer
 
 from switchflow.cli.options import AsJson, ModelPath, load_sampler
-from switchflow.cli.tables import Reading, TablePath, reads_tables
+from switchflow.cli.tables import (
+    Groups,
+    NoGroups,
+    Reading,
+    TablePath,
+    Weights,
+    read_groups,
+    reads_tables,
+)
 
 FAILED = 3
 """The exit status under --strict: 1 is bad input and 2 is bad usage."""
@@ -17,6 +25,9 @@ def check(
     model: ModelPath,
     table: TablePath,
     *,
+    weights: Weights = None,
+    groups: Groups = None,
+    no_groups: NoGroups = False,
     alpha: Annotated[float, typer.Option(help="The chance that a right model fails.")] = 0.05,
     tolerance: Annotated[
         float, typer.Option(help="The error in a probability that is too small to matter.")
@@ -39,8 +50,17 @@ def check(
     """
     import switchflow as sf
 
+    grouping = read_groups(groups, no_groups)
     sampler = load_sampler(model, "check")
-    result = sf.check(sampler, reading.open(table), alpha=alpha, tolerance=tolerance, seed=seed)
+    result = sf.check(
+        sampler,
+        reading.open(table),
+        weights=weights,
+        groups=grouping,
+        alpha=alpha,
+        tolerance=tolerance,
+        seed=seed,
+    )
     print(json.dumps(result.to_dict()) if as_json else result)
     if strict and not result.passed:
         raise typer.Exit(FAILED)

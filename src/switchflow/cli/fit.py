@@ -8,7 +8,16 @@ import typer
 from switchflow.cli.fit_files import FitFiles
 from switchflow.cli.messages import note, say
 from switchflow.cli.options import parse_interval, parse_pairs
-from switchflow.cli.tables import Reading, TablePath, reads_tables, split
+from switchflow.cli.tables import (
+    Groups,
+    NoGroups,
+    Reading,
+    TablePath,
+    Weights,
+    read_groups,
+    reads_tables,
+    split,
+)
 
 
 @reads_tables
@@ -29,9 +38,9 @@ def fit(
         list[str] | None,
         typer.Option(metavar="NAME=LOW:HIGH", help="Bounds of targets. Leave an end out if open."),
     ] = None,
-    weights: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="How much each row counts.")
-    ] = None,
+    weights: Weights = None,
+    groups: Groups = None,
+    no_groups: NoGroups = False,
     encoding: Annotated[
         list[str] | None,
         typer.Option(
@@ -74,16 +83,18 @@ def fit(
     limits = parse_pairs(bounds, "--bounds", "mass=0:")
     intervals = {spec: parse_interval(text, "--bounds") for spec, text in limits.items()}
     kinds = parse_pairs(encoding, "--encoding", "year=category")
+    grouping = read_groups(groups, no_groups)
 
     # Ending by an exception removes the copy of standard input.
     with files.kept_if_stopped():
         file = reading.open(table)
 
     import switchflow as sf
-    from switchflow.data.sources import select_columns
+    from switchflow.data.sources import select_columns, select_groups
     from switchflow.tables.table import listed
 
-    targets, givens, weight = select_columns(file, split(target), split(given), weights)
+    named = select_groups(file, grouping)
+    targets, givens, weight = select_columns(file, split(target), split(given), weights, named)
     kinds = {name: kind for spec, kind in kinds.items() for name in file.select([spec])}
     ends = {name: pair for spec, pair in intervals.items() for name in file.select([spec])}
     with files.kept_if_stopped():
@@ -93,6 +104,7 @@ def fit(
             target=targets,
             bounds=ends,
             weights=weight,
+            groups=grouping,
             encodings=kinds,
             effort=effort,
             seed=seed,
@@ -104,7 +116,7 @@ def fit(
     if not files.writes:
         return
     files.finish(model)
-    if given is None and len(file.names()) > len(targets) + bool(weight):
+    if given is None and len(file.names()) > len(targets) + bool(weight) + len(named):
         note("the model has no context; --given rest would use all the other columns")
     context = f" given {listed(givens, 6)}" if givens else ""
     say(f"Wrote {output}: {listed(targets, 6)}{context}, from {model.record['rows']:,} rows")

@@ -36,6 +36,22 @@ Keep = Annotated[
         metavar="COLUMNS", help="Columns of the table to copy to the output, such as IDs."
     ),
 ]
+Weights = Annotated[str | None, typer.Option(metavar="COLUMN", help="How much each row counts.")]
+Groups = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="COLUMNS",
+        help="Which rows belong together, such as a subject's ID.  [default: found from the rows]",
+    ),
+]
+NoGroups = Annotated[bool, typer.Option("--no-groups", help="The rows are independent.")]
+
+
+def read_groups(groups: list[str] | None, no_groups: bool) -> list[str] | bool | None:
+    """The argument `groups` that the two options mean."""
+    if groups and no_groups:
+        raise ValueError("pass --groups or --no-groups, not both")
+    return False if no_groups else split(groups) or None
 
 
 def _option(metavar: str, text: str) -> Any:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from switchflow.arrays import Floats
+from switchflow.data.groups import GROUP, group_column
 from switchflow.data.options import check_sizes
 from switchflow.tables.frames import collected, named_columns, to_array, to_table
 from switchflow.tables.table import Table, count_rows, require_names
@@ -29,9 +31,11 @@ def default_names(argument: str, count: int) -> list[str]:
     return [f"{_PREFIXES[argument]}{j}" for j in range(count)]
 
 
-def in_memory(x: Any, given: Any, target: Names, weights: Any) -> tuple[Table, Roles]:
+def in_memory(
+    x: Any, given: Any, target: Names, weights: Any, groups: Any = None
+) -> tuple[Table, Roles]:
     """The columns that the arguments of `fit` describe, empty cells and all."""
-    x, given, weights = collected(x, given, weights)
+    x, given, weights, groups = collected(x, given, weights, groups)
     columns = _columns(x, "x")
     by_name = _are_names(given, columns)
     context = _picked(columns, given) if by_name else _columns(given, "given")
@@ -39,8 +43,9 @@ def in_memory(x: Any, given: Any, target: Names, weights: Any) -> tuple[Table, R
         # Frames made from arrays both number their columns from 0.
         columns, context = _unnamed(columns, "x"), _unnamed(context, "given")
     weighing = _picked(columns, weights) if isinstance(weights, str) else {}
+    grouping, named = group_cells(groups, columns | context)
     if target is None:
-        others = {*weighing, *(context if by_name else ())}
+        others = {*weighing, *named, *(context if by_name else ())}
         target = [name for name in columns if name not in others]
     targets = _picked(columns, target)
     check_sizes(list(targets), list(context))
@@ -55,7 +60,33 @@ def in_memory(x: Any, given: Any, target: Names, weights: Any) -> tuple[Table, R
         if part and count_rows(more := to_table(part, part)) != rows:
             raise ValueError(f"{argument} must have {rows} rows, like x, not {count_rows(more)}")
         table |= more if part else {}
+    if grouping:
+        table[GROUP] = read_groups(grouping, rows)
     return table, Roles(list(targets), list(context), next(iter(weighing), None))
+
+
+def are_given(groups: Any) -> bool:
+    """Whether the argument `groups` holds or names the groups. None and False do not."""
+    if groups is True:
+        raise ValueError("groups takes a column's name, a label for each row, or False, not True")
+    return groups is not None and groups is not False
+
+
+def group_cells(groups: Any, columns: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The columns that the argument `groups` holds or names, and the names among `columns`."""
+    if not are_given(groups):
+        return {}, []
+    if columns and _are_names(groups, columns) and (isinstance(groups, str) or len(groups) < 10):
+        return (picked := _picked(columns, groups)), list(picked)
+    return named_columns(groups) or {"groups": groups}, []
+
+
+def read_groups(cells: dict[str, Any], rows: int) -> Floats:
+    """The `GROUP` column of a table with that many rows."""
+    labels = to_table(cells, cells, times=True)
+    if count_rows(labels) != rows:
+        raise ValueError(f"groups must have {rows} rows, like x, not {count_rows(labels)}")
+    return group_column(labels)
 
 
 def is_names(given: Any) -> bool:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from switchflow.arrays import Floats, Integers
-from switchflow.data.arguments import Names, Roles, in_memory, is_names
+from switchflow.data.arguments import Names, Roles, are_given, in_memory, is_names
+from switchflow.data.groups import GROUP, group_column
 from switchflow.data.hashing import hash_rows
 from switchflow.data.options import Limits, check_sizes, read_bounds, read_kinds
 from switchflow.data.rows import Rows
@@ -49,6 +50,7 @@ class TableSource:
 
     Attributes:
         outline: Something cheap by which workers can tell that they were given different tables.
+        independent: Whether the caller said that no rows belong together.
     """
 
     roles: Roles
@@ -57,6 +59,7 @@ class TableSource:
     blocks: Callable[[ProcessGroup], Iterator[RawBatch]]
     outline: Callable[[], object]
     in_memory: bool
+    independent: bool = False
 
     @classmethod
     def open(
@@ -67,19 +70,22 @@ class TableSource:
         weights: Any = None,
         bounds: Any = None,
         kinds: Mapping[str, str] | None = None,
+        groups: Any = None,
     ) -> "TableSource":
         """The table that the arguments of `fit` describe."""
         if file := as_file(x):
-            roles = select_columns(file, target, given, weights)
+            grouping = select_groups(file, groups)
+            roles = select_columns(file, target, given, weights, grouping)
         else:
-            table, roles = in_memory(x, given, target, weights)
+            table, roles = in_memory(x, given, target, weights, groups)
         bounds, kinds = read_bounds(bounds, roles.targets), read_kinds(kinds, *roles[:2])
         if file:
-            file = file.with_text([name for name, kind in kinds.items() if kind == "category"])
-            return cls(
-                roles, bounds, kinds, partial(_read, file, roles), partial(_sizes, file), False
-            )
-        return cls(roles, bounds, kinds, partial(_slices, table), partial(_first_rows, table), True)
+            labels = [name for name, kind in kinds.items() if kind == "category"]
+            file = file.with_text(labels + [name for name in grouping if name not in roles.names])
+            blocks, outline = partial(_read, file, roles, grouping), partial(_sizes, file)
+        else:
+            blocks, outline = partial(_slices, table), partial(_first_rows, table)
+        return cls(roles, bounds, kinds, blocks, outline, not file, groups is False)
 
     def parts(self, group: ProcessGroup) -> Iterator[Part]:
         """One pass over this worker's share."""
@@ -107,6 +113,8 @@ class TableSource:
             if (wrong := kept & ~np.isclose(values, columns[name], rtol=2e-7, atol=0)).any():
                 problem = f"{values[wrong][0]:.6g} is outside its bounds ({low}, {high})"
                 raise CellError(wrong.argmax(), name, problem)
+        if GROUP in table:
+            columns[GROUP] = table[GROUP]
         rows = Rows(columns, weights, places)
         return Part(rows if kept.all() else rows[kept], len(rows), gaps)
 
@@ -158,7 +166,18 @@ def as_file(x: Any) -> "TableFile | None":
     return x if reading and isinstance(x, reading.TableFile) else None
 
 
-def select_columns(file: "TableFile", target: Names, given: Names, weights: str | None) -> Roles:
+def select_groups(file: "TableFile", groups: Any) -> list[str]:
+    """The columns of a file that the argument `groups` names."""
+    if not are_given(groups):
+        return []
+    if not is_names(groups):
+        raise ValueError("with a table file, groups takes the names of columns")
+    return file.select([groups] if isinstance(groups, str) else groups)
+
+
+def select_columns(
+    file: "TableFile", target: Names, given: Names, weights: str | None, groups: Sequence[str] = ()
+) -> Roles:
     """The columns that names, positions, ranges, patterns and `rest` mean in a file."""
     from switchflow.tables.names import REST
 
@@ -174,7 +193,7 @@ def select_columns(file: "TableFile", target: Names, given: Names, weights: str 
         raise ValueError("only one of the targets and the context can be 'rest'")
     chosen = [file.select([spec for spec in side if spec != rest]) for side in sides]
     if any(takes_rest):
-        taken = {name for side in chosen for name in side}
+        taken = {name for side in (*chosen, groups) for name in side}
         chosen[takes_rest.index(True)] += [name for name in names if name not in taken]
     if len(chosen[2]) > 1:
         raise ValueError(f"weights takes one column, but {weights!r} means {len(chosen[2])}")
@@ -194,7 +213,15 @@ def _sizes(file: "TableFile") -> object:
     return [path.stat().st_size for path in _paths(file)]
 
 
-def _read(file: "TableFile", roles: Roles, group: ProcessGroup) -> Iterator[RawBatch]:
+def _read(
+    file: "TableFile", roles: Roles, grouping: list[str], group: ProcessGroup
+) -> Iterator[RawBatch]:
     order = {str(path): index for index, path in enumerate(_paths(file))}
-    for block in file.share(group.rank, group.size).blocks(roles.names):
+    names = list(dict.fromkeys(roles.names + grouping))
+    for block in file.share(group.rank, group.size).blocks(names):
+        if grouping:
+            try:
+                block.table[GROUP] = group_column({name: block.table[name] for name in grouping})
+            except CellError as error:
+                raise block.located(error) from None
         yield block.table, block.numbers + (order.get(block.file, 0) << _FILE_BITS), block.located

@@ -25,6 +25,12 @@ from switchflow.train.loop import serial_blas
 from switchflow.train.trainer import Trainer
 from switchflow.workers import ProcessGroup, WorkerLostError, process_group
 
+_FOUND_GROUPS = (
+    "the rows are not independent: {} were each held out whole, so that the model holds on new "
+    "groups; name the true groups with groups= (--groups), or pass groups=False (--no-groups) if "
+    "you will ask about the same ones"
+)
+
 
 def fit(
     x: Any,
@@ -33,6 +39,7 @@ def fit(
     target: str | Sequence[str] | None = None,
     bounds: Any = None,
     weights: Any = None,
+    groups: Any = None,
     encodings: Mapping[str, str] | None = None,
     effort: float = 1.0,
     seed: int = 0,
@@ -56,10 +63,14 @@ def fit(
         x: The targets: an array, (rows, d) or (rows,), a data frame or a dictionary of columns. Or
             a table file, a folder of them or a `TableFile`, which need not fit in memory.
         given: The context, in the same forms, with numbers or text; or names of columns of `x`.
-        target: The columns of `x` to draw. By default, all that `given` and `weights` do not name.
+        target: The columns of `x` to draw. By default, all that no other argument names.
         bounds: A (low, high) for each target, or a dictionary of them by name. None or an infinity
             leaves an end open.
         weights: How much each row counts, or the name of the column of `x` that says so.
+        groups: Which rows belong together, as a subject's visits do: a label for each row, or the
+            name of a column of `x`, or of several. Each group is held out whole, so that the
+            model and its recorded score hold on new groups. By default the fit looks for groups,
+            and names those that it finds in a `DataWarning`. False says the rows are independent.
         encodings: Overrides by column name: "linear", "log" or "heavy" for any numeric column,
             "continuous" or "grid" for a target, "category" for a context column.
         effort: Scales the training time. More can gain accuracy on hard problems.
@@ -79,7 +90,7 @@ def fit(
     """
     check_effort(effort)
     seeds = np.random.default_rng(whole_number(seed, "seed")).integers(2**62, size=4).tolist()
-    source = TableSource.open(x, given, target, weights, bounds, encodings)
+    source = TableSource.open(x, given, target, weights, bounds, encodings, groups)
     options = _options(source) | {"effort": float(effort), "seed": int(seed)}
     saved = Checkpoint(checkpoint, checkpoint_every, resume, options)
     with serial_blas(), process_group(distributed) as group:
@@ -94,6 +105,10 @@ def fit(
         targets, givens = setup.rows.targets.columns, setup.rows.givens.columns
         if not group.rank and (ignored := [column.name for column in givens if not column.width]):
             warnings.warn(f"ignored the constant context {listed(ignored)}", DataWarning, 2)
+        if grouping := setup.grouping:
+            record["groups"] = grouping.describe()
+            if not (group.rank or grouping.is_given):
+                warnings.warn(_FOUND_GROUPS.format(record["groups"]), DataWarning, 2)
 
         trainer = trainer_for(setup.rows, setup.validation, setup.sizes, seeds[2], group)
         if state := group.from_rank_zero(lambda: saved.state(trainer)):
@@ -116,7 +131,7 @@ def fit(
 def _options(source: TableSource) -> dict[str, Any]:
     bounds = {name: ends for name, ends in source.bounds.items() if ends != (None, None)}
     names = {"targets": source.roles.targets, "context": source.roles.givens}
-    return names | {"bounds": bounds, "encodings": source.kinds}
+    return names | {"bounds": bounds, "encodings": source.kinds, "independent": source.independent}
 
 
 def _require_agreement(source: TableSource, options: dict[str, Any], group: ProcessGroup) -> None:

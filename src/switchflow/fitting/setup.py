@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from switchflow.arrays import Mask
+from switchflow.data.groups import Grouping, find_groups
 from switchflow.data.hashing import Hashes
+from switchflow.data.rows import Rows
 from switchflow.data.sources import TableSource
 from switchflow.data.statistics import Statistics
 from switchflow.fitting import splits
@@ -22,6 +24,8 @@ from switchflow.workers import ALONE, ProcessGroup
 _LEAST_ENCODED_ROWS = 30_000
 # Choosing the encodings expands the categories of all the rows that it is given.
 _EXPANDED_CELLS = 2**24
+# The model's size is set as if a group had this many rows at most, or one in this many of its own.
+_ROWS_PER_GROUP = 10
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Setup:
 
     Attributes:
         validation: One mask for a hold-out, or one for each fold of cross-validation.
-        keys: Each row's `splits.copy_keys`.
+        keys: Each row's group, or its `splits.copy_keys` where the rows are independent.
         varied: Whether those were made from whole rows.
     """
 
@@ -39,25 +43,42 @@ class Setup:
     keys: Hashes
     varied: bool
     sizes: Hyperparameters
+    grouping: Grouping | None
 
     @classmethod
     def of(cls, source: TableSource, table: Statistics, effort: float, seed: int) -> "Setup":
         rng, sample = np.random.default_rng(seed), table.reservoir.sample()
         most = max(_EXPANDED_CELLS // sum(table.label_counts), _LEAST_ENCODED_ROWS)
-        rows = Dataset.of(sample, *choose_encodings(table.reservoir.sample(most, True), source))
+        grouping = _grouping(source, sample)
+        encodings = choose_encodings(table.reservoir.sample(most, True), source, grouping)
+        rows = Dataset.of(sample, *encodings)
         varied = splits.has_varied_rows(rows, table.rows)
-        keys = splits.copy_keys(rows, varied)
+        keys = grouping.groups if grouping else splits.copy_keys(rows, varied)
+        distinct = len(np.unique(keys))
+        worth = max(_ROWS_PER_GROUP * distinct, len(rows) / _ROWS_PER_GROUP if grouping else 0)
         # Replicates of a few values leave as little to validate by as a small table does.
-        if table.is_whole and (distinct := len(np.unique(keys))) <= splits.MAX_CROSS_VALIDATED_ROWS:
-            validation, effective = (
-                splits.folds(keys, rng),
-                min(table.effective_rows, 10 * distinct),
-            )
+        if table.is_whole and distinct <= splits.MAX_CROSS_VALIDATED_ROWS:
+            validation = splits.folds(keys, rng)
+            effective = min(table.effective_rows, worth)
         else:
-            validation = [splits.hold_out(rows, keys, table.rows, rng)]
+            validation = [splits.hold_out(rows, keys, table.rows, rng, bool(grouping))]
             effective = table.effective_rows * (1 - validation[0].sum() / table.rows)
+            if grouping:
+                effective *= min(worth / len(rows), 1)
         sizes = Hyperparameters.for_table(float(effective), rows.x.shape[1], effort)
-        return cls(rows, validation, keys, varied, sizes)
+        return cls(rows, validation, keys, varied, sizes, grouping)
+
+
+def _grouping(source: TableSource, sample: Rows) -> Grouping | None:
+    grouping = None if source.independent else find_groups(sample, source.roles.targets)
+    if grouping and grouping.count < 2:
+        raise ValueError("every row is in one group, so none can be held out to validate by")
+    if grouping and grouping.label:
+        raise ValueError(
+            f"the category {grouping.label!r} tells the groups apart, so the model could not be "
+            f"asked about a new one: leave it out of the context, or leave the groups out"
+        )
+    return grouping
 
 
 def trainer_for(

@@ -44,15 +44,23 @@ def has_varied_rows(rows: Dataset, count: int) -> bool:
     return False
 
 
-def hold_out(rows: Dataset, keys: Hashes, count: int, rng: np.random.Generator) -> Mask:
-    """The validation rows in a sample of `count`: a tenth of a small table, and 10,000 at most."""
+def hold_out(
+    rows: Dataset, keys: Hashes, count: int, rng: np.random.Generator, grouped: bool = False
+) -> Mask:
+    """The validation rows in a sample of `count`: a tenth of a small table, and 10,000 at most.
+
+    If the keys are groups, it is their number that makes a score reliable, and more are held out.
+    """
     share = min(0.1, max(600 / count, 0.025), 10_000 / count) * count / len(rows)
     ranks = _random_ranks(keys, rng)
+    if grouped:
+        share = max(share, _VALIDATION_ROWS / (ranks.max() + 1))
     held = ranks < max(1, round(min(share, 0.25) * (ranks.max() + 1)))
     # A category whose only rows were held out would never be learnt.
     for j in rows.givens.categories:
-        _, firsts, counts = np.unique(rows.y[:, j], return_index=True, return_counts=True)
-        spared = held & ~np.isin(keys, keys[firsts[counts < _RARE_ROWS]])
+        _, firsts, labels, counts = np.unique(rows.y[:, j], True, True, True)
+        rare = (counts < _RARE_ROWS) | (np.bincount(labels, held) == counts)
+        spared = held & ~np.isin(keys, keys[firsts[rare]])
         held = spared if spared.any() else held
     return held
 

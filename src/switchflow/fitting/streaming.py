@@ -47,7 +47,7 @@ def _training_rows(
     with group.progress("Shuffling", table.shares[group.rank]) as advance:
         for rows in (part.rows for part in source.parts(group) if len(part.rows)):
             encoded = Dataset.of(rows, setup.rows.targets, setup.rows.givens)
-            keys = copy_keys(encoded, setup.varied)
+            keys = setup.grouping.of(rows) if setup.grouping else copy_keys(encoded, setup.varied)
             packed = np.column_stack([encoded.x, encoded.y, table.normalised(rows.weights)])
             yield packed[held.take(held.searchsorted(keys), mode="clip") != keys]
             count += len(rows)

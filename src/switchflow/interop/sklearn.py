@@ -45,8 +45,10 @@ class FlowRegressor(RegressorMixin, BaseEstimator):
         self.bounds, self.encodings, self.effort = bounds, encodings, effort
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> "FlowRegressor":
-        """Fit by maximum likelihood."""
+    def fit(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
+    ) -> "FlowRegressor":
+        """Fit by maximum likelihood. `groups` is as for `switchflow.fit`."""
         if y is None:
             raise ValueError("FlowRegressor requires y to be passed, but the target y is None")
         context, values = self._context(X, reset=True), _targets(y, MIN_ROWS)
@@ -58,6 +60,7 @@ class FlowRegressor(RegressorMixin, BaseEstimator):
             context,
             bounds=self.bounds,
             weights=_weights(sample_weight, len(values)),
+            groups=groups,
             encodings=self.encodings,
             effort=self.effort,
             seed=_seed(self.random_state),

@@ -1,8 +1,11 @@
 """The encodings of a table's columns, and the choice for a context column."""
 
+from functools import partial
+
 import numpy as np
 
 from switchflow.arrays import Floats, Integers
+from switchflow.data.groups import Grouping
 from switchflow.data.options import FORCED_KINDS, MAX_CATEGORIES, MAX_CONTEXT_WIDTH
 from switchflow.data.rows import Rows
 from switchflow.data.sources import TableSource
@@ -30,7 +33,9 @@ _SHAPE_ROWS = 10_000
 _QUANTILES = 1_000
 
 
-def choose_encodings(sample: Rows, source: TableSource) -> tuple[TargetColumns, ContextColumns]:
+def choose_encodings(
+    sample: Rows, source: TableSource, grouping: Grouping | None = None
+) -> tuple[TargetColumns, ContextColumns]:
     """The encodings of the source's columns, from a sample of its rows."""
     x, y = ({name: sample.columns[name] for name in side} for side in source.roles[:2])
     weights, bounds, kinds = sample.weights, source.bounds, source.kinds
@@ -52,6 +57,8 @@ def choose_encodings(sample: Rows, source: TableSource) -> tuple[TargetColumns, 
         local = local_spread(np.column_stack([column[rows] for column in values.values()]), encoded)
     clusters = cluster_indicators([column[rows] for column in values.values()], encoded)
     guide = Guide(rows, _basis(np.hstack([encoded, clusters])), local, len(values))
+    if grouping:
+        guide = guide._replace(once=partial(grouping.once, sample))
     targets = [
         choose_target(name, column, guide, bounds[name], kinds.get(name, "auto"), rng)
         for name, column in values.items()

@@ -1,5 +1,6 @@
 """The encoding of one target column."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -25,13 +26,15 @@ class Guide(NamedTuple):
     basis: Floats | None
     local_spread: float
     targets: int
+    once: Callable[[Floats], Floats] = np.asarray
+    """A column's values, with those that merely stay put within a group of rows counted once."""
 
 
 def choose_target(
     name: str, values: Floats, guide: Guide, limits: Limits, kind: str, rng: np.random.Generator
 ) -> Target:
     """Bins for the repeated values, if any, and then bijections for the line that they lie on."""
-    bins = _bins(name, values, _near(limits, values), kind)
+    bins = _bins(name, guide.once(values), _near(limits, values), kind)
     line, (low, high), walls, credit = values, limits, limits, shapes.TARGET_CREDIT
     gaps: shapes.Chain = ()
     if bins:

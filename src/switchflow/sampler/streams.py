@@ -94,24 +94,35 @@ class Pairs:
 
 
 def model_blocks(
-    file: TableFile, columns: Sequence[Target | Given], copies: Sequence[str] = ()
+    file: TableFile,
+    columns: Sequence[Target | Given],
+    copies: Sequence[str] = (),
+    others: Sequence[str] = (),
 ) -> Iterator[Block]:
-    """The file's blocks, each column read as the model knows it. An ignored one may be absent."""
+    """The file's blocks, each column read as the model knows it. An ignored one may be absent.
+
+    The `others` are read too, as the file has them.
+    """
     file.names([column.name for column in columns])
     absent = [c for c in columns if c.ignored and not file.has(c.name)]
     names = [column.name for column in columns if column not in absent]
     labels = {column.name: column.labels for column in columns if column.labels}
-    for block in file.blocks(names, numbers=names, labels=labels, copies=copies):
+    wanted = list(dict.fromkeys([*names, *others]))
+    for block in file.blocks(wanted, numbers=names, labels=labels, copies=copies):
         block.table.update({column.name: np.full(len(block), column.low) for column in absent})
         yield block
 
 
 def model_pairs(
-    model: Sampler, file: TableFile, tally: Tally, copies: Sequence[str] = ()
+    model: Sampler,
+    file: TableFile,
+    tally: Tally,
+    copies: Sequence[str] = (),
+    others: Sequence[str] = (),
 ) -> Iterator[Pairs]:
     """The file's rows for scoring. Those with an empty cell are counted in `tally`."""
     columns: list[Target | Given] = [*model.targets.columns, *model.givens.columns]
-    for block in model_blocks(file, columns, copies):
+    for block in model_blocks(file, columns, copies, others):
         gaps = {c.name: is_empty(block.table[c.name]) for c in columns if not c.ignored}
         complete = ~np.any(list(gaps.values()), axis=0)
         tally.rows += len(block)

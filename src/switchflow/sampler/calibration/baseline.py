@@ -3,16 +3,44 @@
 import numpy as np
 
 from switchflow.arrays import Floats
+from switchflow.sampler.calibration.design import Design
 from switchflow.sampler.encodings.sides import ContextColumns
 
+_FOLDS = 10
 _PENALTIES = 10.0 ** np.arange(-8, 5)
 
 
-def linear_gaussian_log_prob(x: Floats, givens: ContextColumns, y: Floats) -> Floats:
-    """Each row's log density under a ridge regression that was fitted on all the other rows."""
-    rows = len(x)
+def linear_gaussian_log_prob(
+    x: Floats, givens: ContextColumns, y: Floats, design: Design
+) -> Floats:
+    """Each row's log density under a ridge regression that saw neither it nor its group."""
     standard, scales = _standardised(x)
     features = _features(givens, y)
+    if design.is_simple:
+        return _normal_log_prob(_errors_by_row(standard, features)) - np.log(scales).sum()
+    errors = _errors_by_fold(standard, features, design)
+    covariance = errors.T * design.shares @ errors
+    covariance += np.diag(np.maximum(np.diag(covariance), 1e-300)) / len(x)
+    squares = np.einsum("ij,ji->i", errors, np.linalg.solve(covariance, errors.T))
+    return -0.5 * (squares + np.linalg.slogdet(2 * np.pi * covariance)[1]) - np.log(scales).sum()
+
+
+def _errors_by_fold(standard: Floats, features: Floats, design: Design) -> Floats:
+    folds, errors = design.folds(_FOLDS), np.empty((len(_PENALTIES), *standard.shape))
+    for fold in np.unique(folds):
+        held, others = folds == fold, design.where(folds != fold)
+        x, y = (values - others.mean(values[~held]) for values in (standard, features))
+        weighted = y[~held].T * others.shares * len(x)
+        variances, axes = np.linalg.eigh(weighted @ y[~held])
+        along = (
+            axes.T @ (weighted @ x[~held]) / (variances.clip(0) + _PENALTIES[:, None])[..., None]
+        )
+        errors[:, held] = x[held] - y[held] @ axes @ along
+    return min(errors, key=lambda errors: np.log(design.mean(errors**2) + 1e-300).sum())
+
+
+def _errors_by_row(standard: Floats, features: Floats) -> Floats:
+    rows = len(standard)
     basis, singular = np.empty((rows, 0)), np.empty(0)
     if features.shape[1]:
         basis, singular, _ = np.linalg.svd(features, full_matrices=False)
@@ -21,8 +49,7 @@ def linear_gaussian_log_prob(x: Floats, givens: ContextColumns, y: Floats) -> Fl
         kept = singular**2 / (singular**2 + penalty)
         leverage = (1 / rows + squares @ kept).clip(None, 1 - 1e-9)
         candidates.append((standard - (basis * kept) @ along) / (1 - leverage[:, None]))
-    errors = min(candidates, key=lambda errors: np.log((errors**2).sum(axis=0) + 1e-300).sum())
-    return _normal_log_prob(errors) - np.log(scales).sum()
+    return min(candidates, key=lambda errors: np.log((errors**2).sum(axis=0) + 1e-300).sum())
 
 
 def _normal_log_prob(errors: Floats) -> Floats:

@@ -1,12 +1,16 @@
 """`check`: from held-out rows to a `Calibration`."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from switchflow.sampler.calibration import flaws
+from switchflow.sampler.calibration.advice import advise
 from switchflow.sampler.calibration.baseline import linear_gaussian_log_prob
 from switchflow.sampler.calibration.context import context_finding
+from switchflow.sampler.calibration.design import Design
 from switchflow.sampler.calibration.flaws import Finding
 from switchflow.sampler.calibration.held_out import LEAST_ROWS, HeldOut
 from switchflow.sampler.calibration.ranks import Ranks, rank_rows
@@ -23,6 +27,8 @@ def check(
     x: Any,
     given: Any = None,
     *,
+    weights: Any = None,
+    groups: Any = None,
     alpha: float = 0.05,
     tolerance: float = 0.05,
     seed: Seed = 0,
@@ -39,6 +45,9 @@ def check(
         x: The targets, as for `Sampler.log_prob`; or a path or `TableFile`, which holds the context
             too and is read in batches.
         given: The contexts, unless `x` holds them.
+        weights: How much each row counts, or the name of the column of `x` that says so.
+        groups: Which rows belong together, as for `fit`. The tests then treat only different
+            groups as independent. By default they are looked for, and the report names them.
         alpha: The chance, at most, that a right model fails.
         tolerance: A flaw fails the model only if it puts a probability off by more than this.
         seed: Fixes the draws.
@@ -48,59 +57,68 @@ def check(
     if not (0 < alpha < 1 and 0 <= tolerance < 1):
         raise ValueError(f"alpha and tolerance must lie between 0 and 1, not {alpha}, {tolerance}")
     rng = np.random.default_rng(np.random.SeedSequence(entropy(seed), spawn_key=(_STREAM,)))
-    held = HeldOut(model, x, given, rng)
-    ranks = rank_rows(model.distribution, held.x, held.y, rng)
+    held = HeldOut(model, x, given, weights, groups, rng)
+    design = held.design
+    ranks = rank_rows(model.distribution, held.x, held.y, design, rng)
     gain, gain_error = _gain_over_baseline(model, held)
-    return Calibration(
+    result = Calibration(
         target_names=model.target_names,
-        rows=held.tally.rows - held.tally.dropped,
+        rows=held.score.rows,
         ranked_rows=len(held.x),
+        groups=held.groups,
+        effective_units=float(design.units),
         dropped_rows=held.tally.dropped,
         empty_cells=dict(held.tally.empty_cells),
         impossible_rows=held.score.impossible,
-        nll=held.score.nll,
-        nll_error=held.score.error,
-        baseline_nll=held.score.nll + gain,
+        nll=held.nll,
+        nll_error=held.nll_error,
+        baseline_nll=held.nll + gain,
         baseline_error=gain_error,
-        rank_histograms=np.array([_histogram(column) for column in ranks.targets.T]),
-        joint_histogram=_histogram(ranks.joint),
-        coverage=np.transpose([flaws.central_coverage(ranks.targets, level) for level in LEVELS]),
-        joint_coverage=np.array([np.mean(ranks.joint <= level) for level in LEVELS]),
+        rank_histograms=np.array([_histogram(column, design) for column in ranks.targets.T]),
+        joint_histogram=_histogram(ranks.joint, design),
+        coverage=np.transpose([flaws.central_coverage(ranks.targets, p, design) for p in LEVELS]),
+        joint_coverage=np.array([design.mean(ranks.joint <= level) for level in LEVELS]),
         findings=_findings(model, held, ranks, rng),
         alpha=alpha,
         tolerance=tolerance,
     )
+    outside = float(design.mean(model.givens.outside(held.y).any(axis=1)))
+    return replace(result, advice=tuple(advise(result, model.record, outside)))
 
 
 def _findings(
     model: Sampler, held: HeldOut, ranks: Ranks, rng: np.random.Generator
 ) -> tuple[Finding, ...]:
     """The four kinds of test share the chance of a false alarm equally."""
-    names = model.target_names
-    targets = map(flaws.target_finding, names, ranks.targets.T)
-    kinds = [[finding.among(len(names)) for finding in targets], [flaws.joint_finding(ranks.joint)]]
+    names, design = model.target_names, held.design
+    targets = map(partial(flaws.target_finding, design=design), names, ranks.targets.T)
+    kinds = [[finding.among(len(names)) for finding in targets]]
+    kinds.append([flaws.joint_finding(ranks.joint, design)])
     if len(names) > 1:
         kinds.append([flaws.dependence_finding(names, ranks)])
-    if context := context_finding(names, ranks.targets, model.givens, held.y, rng):
+    if context := context_finding(names, ranks.targets, model.givens, held.y, design, rng):
         kinds.append([context])
     findings = [finding.among(len(kinds)) for kind in kinds for finding in kind]
     if count := held.score.impossible:
         words = f"the model rules out {count} of the rows, such as values beyond its bounds"
-        findings.append(Finding("support", "all targets", 0.0, count / held.score.rows, words))
+        findings.append(
+            Finding("support", "all targets", 0.0, held.impossible_share, words, "support")
+        )
     return tuple(findings)
 
 
 def _gain_over_baseline(model: Sampler, held: HeldOut) -> tuple[float, float]:
     """The gain and its standard error. Taken row by row, it needs only a sample of the rows."""
     possible = np.isfinite(held.log_prob)
-    if possible.sum() < LEAST_ROWS:
+    if possible.sum() < LEAST_ROWS or not (design := held.design.where(possible)).folds(2).any():
         return np.nan, np.nan
-    baseline = linear_gaussian_log_prob(held.x[possible], model.givens, held.y[possible])
+    baseline = linear_gaussian_log_prob(held.x[possible], model.givens, held.y[possible], design)
     gains = held.log_prob[possible] - baseline
     # The mass of a point has no units and a density has, so which is larger says nothing.
     masses = any(not cells.grid for cells in model.targets.bins.values())
-    return float(gains.mean()), np.nan if masses else float(gains.std() / np.sqrt(len(gains)))
+    return float(design.mean(gains)), np.nan if masses else design.error(gains)
 
 
-def _histogram(ranks: np.ndarray) -> np.ndarray:
-    return np.histogram(ranks, BINS, (0, 1))[0]
+def _histogram(ranks: np.ndarray, design: Design) -> np.ndarray:
+    shares = np.histogram(ranks, BINS, (0, 1), weights=design.shares)[0]
+    return np.rint(len(ranks) * shares).astype(np.int64)

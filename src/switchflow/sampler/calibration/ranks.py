@@ -11,6 +11,7 @@ from scipy.stats import rankdata
 
 from switchflow.arrays import Floats
 from switchflow.progress import progress
+from switchflow.sampler.calibration.design import Design
 from switchflow.sampler.distribution import Distribution
 from switchflow.sampler.noise import entropy
 
@@ -30,7 +31,8 @@ class Ranks:
             region holds the row.
         products: The mean over rows of the products of two targets' standardised ranks, (d, d).
         expected: The same for the draws.
-        variance: The variance of `products` if the model is right.
+        variance: The variance of `products` if the model is right and the design is simple.
+        excess: Otherwise, each cluster's part of `products - expected`, (clusters, pairs).
     """
 
     targets: Floats
@@ -38,12 +40,16 @@ class Ranks:
     products: Floats
     expected: Floats
     variance: Floats
+    excess: Floats
 
 
-def rank_rows(model: Distribution, x: Floats, y: Floats, rng: np.random.Generator) -> Ranks:
+def rank_rows(
+    model: Distribution, x: Floats, y: Floats, design: Design, rng: np.random.Generator
+) -> Ranks:
     """Rank each row of `x` among fresh draws at its row of `y`."""
     (rows, dim), noise = x.shape, entropy(rng)
     x, ranks, moments = _on_grids(model, x), np.empty((rows, dim + 1)), np.zeros((3, dim, dim))
+    excess = np.zeros((0 if design.is_simple else design.clusters.shape[0], dim * (dim - 1) // 2))
     step = max(_CHUNK_VALUES // (DRAWS * dim), 1)
     with progress("Checking", rows) as advance:
         for start in range(0, rows, step):
@@ -54,10 +60,12 @@ def rank_rows(model: Distribution, x: Floats, y: Floats, rng: np.random.Generato
             quantities = np.dstack([points, -_log_density(model, points, y[part])])
             ranks[part] = _rank_of_first(quantities, rng)
             if dim > 1:
-                moments += _pair_moments(points)
+                own, beyond = _pair_moments(points, design.shares[part])
+                moments += own
+                excess += 0 if design.is_simple else design.clusters[:, part] @ beyond
             advance(count)
-    products, expected, variance = moments / rows
-    return Ranks(ranks[:, :-1], ranks[:, -1], products, expected, variance / rows)
+    products, expected, variance = moments
+    return Ranks(ranks[:, :-1], ranks[:, -1], products, expected, variance / rows, excess)
 
 
 def _on_grids(model: Distribution, x: Floats) -> Floats:
@@ -85,11 +93,13 @@ def _rank_of_first(values: Floats, rng: np.random.Generator) -> Floats:
     return (below + level * rng.random(below.shape)) / values.shape[1]
 
 
-def _pair_moments(points: Floats) -> Floats:
-    """Sums over rows of rank products: the first point's, and their mean and variance over all."""
-    count = points.shape[1]
+def _pair_moments(points: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    """Weighted sums of rank products: the first point's, and their mean and variance over all.
+
+    Also, for each row and pair of targets, by how much the first exceeds that mean.
+    """
+    count, (j, k) = points.shape[1], np.triu_indices(points.shape[2], 1)
     scores = (rankdata(points, axis=1) - (count + 1) / 2) * np.sqrt(12) / count
-    means = scores.transpose(0, 2, 1) @ scores / count
-    squares = scores.reshape(-1, scores.shape[2]) ** 2
-    variance = squares.T @ squares / count - (means**2).sum(axis=0)
-    return np.array([scores[:, 0].T @ scores[:, 0], means.sum(axis=0), variance])
+    firsts, means = scores[:, :1].mT * scores[:, :1], scores.mT @ scores / count
+    variances = (scores**2).mT @ scores**2 / count - means**2
+    return np.tensordot([firsts, means, variances], shares, (1, 0)), (firsts - means)[:, j, k]

@@ -27,6 +27,8 @@ class Calibration:
         target_names: The d targets.
         rows: The complete rows, which were all scored.
         ranked_rows: How many of them, chosen at random, went into the ranks and the baseline.
+        groups: In words, the groups that the tests allowed for; None for independent rows.
+        effective_units: How many groups, or else rows, of equal weight the ranked rows amount to.
         dropped_rows: Rows left out for an empty cell.
         empty_cells: Their count by column.
         impossible_rows: Rows outside the model's support, which `nll` leaves out.
@@ -43,11 +45,14 @@ class Calibration:
         findings: The result of every test.
         alpha: The chance, at most, that a right model fails.
         tolerance: The size up to which a flaw does not fail a model.
+        advice: What to try next, likeliest first, if the model failed.
     """
 
     target_names: tuple[str, ...]
     rows: int
     ranked_rows: int
+    groups: str | None
+    effective_units: float
     dropped_rows: int
     empty_cells: dict[str, int]
     impossible_rows: int
@@ -63,6 +68,7 @@ class Calibration:
     alpha: float
     tolerance: float
     levels: tuple[float, ...] = LEVELS
+    advice: tuple[str, ...] = ()
 
     @property
     def flaws(self) -> list[Finding]:
@@ -110,9 +116,10 @@ class Calibration:
             )
         else:
             opening = "Passed: no flaw was found."
-            if (unseen := 2.5 / np.sqrt(self.ranked_rows)) > self.tolerance:
+            if (unseen := 2.5 / np.sqrt(self.effective_units)) > self.tolerance:
+                units = self.groups or f"{self.effective_units:.0f} rows"
                 opening += (
-                    f" With {self.rows} rows, probabilities that are off by less than about "
+                    f" With {units}, probabilities that are off by less than about "
                     f"{100 * unseen:.0f} points can go unnoticed."
                 )
         shown = self.flaws or self._evident
@@ -128,11 +135,12 @@ class Calibration:
             more.append(
                 f"A linear regression scores better than this model, by {loss:.2f} nats per row."
             )
-        return [opening, *points, *more]
+        return [opening, *points, *more, *(f"Next: {step}" for step in self.advice)]
 
     def _scores(self) -> list[str]:
         counts = [f"{self.rows:,} scored"]
         counts += [f"{self.ranked_rows:,} of them ranked"] * (self.ranked_rows < self.rows)
+        counts += [f"in {self.groups}"] * bool(self.groups)
         counts += [f"{self.dropped_rows:,} left out"] * bool(self.dropped_rows)
         counts += [
             f"{self.impossible_rows:,} impossible under the model and not in the NLL"
