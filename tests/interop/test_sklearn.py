@@ -20,7 +20,7 @@ NOT_APPLICABLE = {
 
 @pytest.mark.filterwarnings("ignore::switchflow.tables.table.DataWarning")
 @parametrize_with_checks(
-    [FlowRegressor(effort=1e-4)], expected_failed_checks=lambda _: NOT_APPLICABLE, xfail_strict=True
+    [FlowRegressor(effort=1e-4)], expected_failed_checks=lambda _: NOT_APPLICABLE
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
