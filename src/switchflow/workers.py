@@ -54,6 +54,7 @@ class ProcessGroup:
 
 
 ALONE = ProcessGroup()
+_retired: list[Any] = []
 
 
 class _Workers(ProcessGroup):
@@ -119,6 +120,9 @@ def process_group(distributed: bool) -> Iterator[ProcessGroup]:
     workers = _Workers(dist)
     try:
         yield workers
+        # Freeing a group right after its last message can deadlock: PyTorch 2.6 holds the GIL while
+        # it joins a thread that needs it to free that message.
+        _retired[:] = workers.groups
     finally:
         for group in workers.groups:
             dist.destroy_process_group(group)
