@@ -92,6 +92,14 @@ def test_chains_are_cut_into_runs(rng, walkers):
     assert np.count_nonzero(np.diff(grouping.groups)) == grouping.count - 1 < 50
 
 
+def test_a_panel_sorted_by_time_is_split_by_subject(rng):
+    table = visits(rng)
+    table[TRAITS] += 0.05 * rng.normal(size=(1200, 3))
+    table = table.iloc[np.argsort(table.index % 20, kind="stable")]
+    assert groups_of(table).count == 60
+    assert splits_no(table.index // 20, groups_of(table))
+
+
 def test_one_day_at_two_stations_stays_together(rng):
     station, day, hour = np.indices((2, 200, 12)).reshape(3, -1)
     x = series(rng, 200, 0.6)[day] + np.sin(hour) + 0.3 * rng.normal(size=len(day))
@@ -130,6 +138,12 @@ def test_a_factorial_design_in_order_forms_no_groups(rng):
     a, b, c = np.indices((8, 8, 8)).reshape(3, -1)
     table = pd.DataFrame({"a": a, "b": b, "c": c, "x": np.sin(a * b) + rng.normal(0, 0.1, 512)})
     assert groups_of(table) is None
+
+
+def test_a_sweep_of_two_parameters_forms_no_groups(rng):
+    a, b = np.indices((50, 50)).reshape(2, -1) / 50
+    x = np.sin(6 * a) * np.cos(5 * b) + rng.normal(0, 0.1, 2500)
+    assert groups_of(pd.DataFrame({"a": a, "b": b, "x": x})) is None
 
 
 def test_independent_rows_give_the_same_model_as_if_declared(rng):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from switchflow.arrays import Floats, Integers, Mask
-from switchflow.data.groups.neighbours import find_likeness
+from switchflow.data.groups.neighbours import Likeness, find_likeness
 from switchflow.data.groups.sample import FEW_LEVELS, Sample, point_masses
 from switchflow.data.groups.shared import joint_codes, shared_columns
 from switchflow.data.hashing import Hashes, hash_rows
@@ -46,6 +46,7 @@ class Grouping:
         places: Of the sample's rows.
         keys: Of the same: their shared values, or their places where there are none.
         groups: Of the same.
+        period: If groups take turns row by row, how many they are.
         label: A category of the context that tells the caller's groups apart, if there is one.
     """
 
@@ -55,6 +56,7 @@ class Grouping:
     places: Integers
     keys: Hashes
     groups: Hashes
+    period: int | None = None
     label: str | None = None
 
     @property
@@ -68,16 +70,15 @@ class Grouping:
 
     def of(self, rows: Rows) -> Hashes:
         """The group of any rows of the table."""
+        if self.period:
+            return (rows.places % self.period).astype(np.uint64)
         keys = _keys(rows, self.shared, self.masses)
         if self.lag is None:
             return keys
         known, firsts = np.unique(self.keys, return_index=True)
         alike = firsts.take(known.searchsorted(keys), mode="clip")
-        return np.where(self.keys[alike] == keys, self.groups[alike], self.at(rows.places))
-
-    def at(self, places: Integers) -> Hashes:
-        """The group of the sample's rows at those places, or else of the next ones."""
-        return self.groups.take(self.places.searchsorted(places), mode="clip")
+        nearest = self.groups.take(self.places.searchsorted(rows.places), mode="clip")
+        return np.where(self.keys[alike] == keys, self.groups[alike], nearest)
 
     def once(self, rows: Rows, values: Floats) -> Floats:
         """A column of `rows`, with each value that stays put within a group counted once.
@@ -93,6 +94,8 @@ class Grouping:
         """The groups in words, such as "24 runs of neighbouring rows"."""
         if self.is_given:
             return f"{self.count:,} groups"
+        if self.period:
+            return f"{self.count:,} groups that take turns row by row"
         if self.lag is None:
             return f"{self.count:,} groups that share their {listed(self.shared, 6)}"
         return f"{self.count:,} runs of neighbouring rows"
@@ -110,7 +113,7 @@ def find_groups(rows: Rows, targets: Sequence[str]) -> Grouping | None:
     if GROUP in rows.columns:
         keys = _keys(rows, [GROUP], no_masses)
         return Grouping(
-            (GROUP,), no_masses, None, rows.places, keys, keys, _label(rows, targets, keys)
+            (GROUP,), no_masses, None, rows.places, keys, keys, label=_label(rows, targets, keys)
         )
     sample = Sample(rows.columns, targets)
     if not sample.targets:
@@ -124,15 +127,17 @@ def find_groups(rows: Rows, targets: Sequence[str]) -> Grouping | None:
     masses = values[point_masses(codes)]
     groups = keys = _keys(rows, shared, masses)
     _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
-    lag = None
-    if likeness and (not shared or likeness.crosses(codes)):
+    lag = period = None
+    if likeness and not shared and _take_turns(sample, likeness):
+        period, groups = likeness.lag, (rows.places % likeness.lag).astype(np.uint64)
+    elif likeness and (not shared or likeness.crosses(codes)):
         runs = min(max(len(rows) // (_RUN_REACHES * likeness.reach), _LEAST_RUNS), len(firsts))
         turn = firsts.argsort().argsort()[codes]
         lag, groups = likeness.lag, (turn * runs // len(firsts)).astype(np.uint64)
     # With the group as a category, new rows can only be of the same groups.
     if _label(rows, targets, groups):
         return None
-    return Grouping(tuple(shared), masses, lag, rows.places, keys, groups)
+    return Grouping(tuple(shared), masses, lag, rows.places, keys, groups, period)
 
 
 def _keys(rows: Rows, shared: Sequence[str], masses: Hashes) -> Hashes:
@@ -169,6 +174,21 @@ def _slow_columns(sample: Sample) -> list[str]:
     codes = joint_codes(sample, slow)
     # A few values that recur all through the table, as months do over the years, mark out nothing.
     return slow if 1 / np.square(np.bincount(codes) / sample.rows).sum() > 1.5 * FEW_LEVELS else []
+
+
+def _take_turns(sample: Sample, likeness: Likeness) -> bool:
+    """Whether the table goes round its subjects again and again, as a panel sorted by time does.
+
+    A context column that goes round in step, as the hour does, is a cycle and no subject.
+    """
+    lag, context = likeness.lag, (sample.columns[name] for name in sample.context)
+    return (
+        lag > FEW_LEVELS
+        and likeness.lasts
+        and not any(
+            len(c.values) == lag and (c.codes[lag:] == c.codes[:-lag]).all() for c in context
+        )
+    )
 
 
 def _label(rows: Rows, targets: Sequence[str], groups: Hashes) -> str | None:

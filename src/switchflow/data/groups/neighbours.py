@@ -13,6 +13,7 @@ from switchflow.arrays import Floats, Integers
 from switchflow.data.groups.sample import Sample, standardised
 
 _LEAST_ROWS = 60
+_CURVE_ROWS = 30
 # The share of a column's variance that near rows must have in common.
 _LEAST_LIKENESS = 0.22
 _SIGMAS = 5.5
@@ -31,6 +32,13 @@ class Likeness(NamedTuple):
     lag: int
     reach: int
     residuals: Floats
+
+    @property
+    def lasts(self) -> bool:
+        """Whether rows a whole number of lags apart stay alike from end to end of the table."""
+        apart = len(self.residuals) // (2 * self.lag) * self.lag
+        near, far = (np.mean(self.residuals[h:] * self.residuals[:-h]) for h in (self.lag, apart))
+        return bool(far > near / 3)
 
     def crosses(self, keys: Integers) -> bool:
         """Whether neighbours are alike also where their keys differ."""
@@ -55,6 +63,13 @@ def find_likeness(sample: Sample) -> Likeness | None:
         others = [name for name in sample.context if not sample.columns[name].is_text]
         ranks = sample.within_labels(sample.ranks(others[:_MOST_COLUMNS]), tied)
         if not others or not _likeness(standardised(ranks)):
+            return None
+    # A sweep, or rows sorted by two columns, trace one smooth curve for each value of the first.
+    for name in sample.context if found else ():
+        column = sample.columns[name]
+        is_outer = name in ordered or (column.is_text and column.stretches == len(column.values))
+        is_long = sample.rows >= _CURVE_ROWS * len(column.values)
+        if is_outer and is_long and not _likeness(sample.residuals_by(name)):
             return None
     return found
 

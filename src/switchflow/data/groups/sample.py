@@ -46,6 +46,11 @@ class Ranked:
         return np.where(known, middles, 0.0)[self.codes]
 
     @property
+    def stretches(self) -> int:
+        """How many stretches of rows with one value there are."""
+        return int(np.count_nonzero(np.diff(self.codes))) + 1
+
+    @property
     def is_sorted(self) -> bool:
         steps = np.diff(self.codes[np.isfinite(self.values)[self.codes]])
         return bool((steps >= 0).all() or (steps <= 0).all())
@@ -74,23 +79,32 @@ class Sample:
     def residuals(self, without: Collection[str] = (), labels: Collection[str] = ()) -> Floats:
         """The targets' ranks, less an additive spline in the context; and the sizes of those.
 
-        Returns (2 targets, rows), standardised.
-
         Args:
             without: Numeric columns not to regress on.
             labels: Numeric columns to treat as categories.
+
+        Returns:
+            (2 targets, rows), standardised.
         """
         left = self.within_labels(self.ranks(self.targets), labels)
+        lines = self._regressors(left, without)
+        design = self.within_labels(_hinges(lines, self.rows // _ROWS_PER_KNOT), labels)
+        return _with_sizes(_unexplained(left, design))
+
+    def residuals_by(self, name: str) -> Floats:
+        """The same, from a spline of its own in each stretch over which that column is constant."""
+        left = self.within_labels(self.ranks(self.targets))
+        lines, ends = self._regressors(left, [name]), np.diff(self.columns[name].codes)
+        for rows in np.split(np.arange(self.rows), np.flatnonzero(ends) + 1):
+            design = np.vstack([np.ones(len(rows)), _hinges(lines[:, rows], len(rows) // 6)])
+            left[:, rows] = _unexplained(left[:, rows], design)
+        return _with_sizes(left)
+
+    def _regressors(self, targets: Floats, without: Collection[str]) -> Floats:
+        """The ranks of the numeric context; of a wide one, those most correlated with a target."""
         numeric = [n for n in self.context if not (self.columns[n].is_text or n in without)]
-        if most := min(len(numeric), _MOST_REGRESSORS, self.rows // 10):
-            lines = self.ranks(numeric)
-            lines = lines[np.argsort(-abs(lines @ left.T).max(axis=1))[:most]]
-            count = min(self.rows // (_ROWS_PER_KNOT * most), _MOST_KNOTS)
-            knots = np.linspace(-0.5, 0.5, count + 1, endpoint=False)
-            design = self.within_labels(np.vstack([(lines - k).clip(0) for k in knots]), labels)
-            gram = design @ design.T + 1e-8 * self.rows * np.eye(len(design))
-            left -= np.linalg.solve(gram, design @ left.T).T @ design
-        return standardised(np.vstack([left, np.sqrt(abs(left))]))
+        lines, most = self.ranks(numeric), min(_MOST_REGRESSORS, self.rows // 10)
+        return lines[np.argsort(-abs(lines @ targets.T).max(axis=1))[:most]]
 
     def within_labels(self, values: Floats, labels: Collection[str] = ()) -> Floats:
         """Each row of `values`, less its means in the context's categories and in `labels`."""
@@ -100,6 +114,22 @@ class Sample:
             for row in values:
                 row -= (np.bincount(column.codes, row) / column.counts)[column.codes]
         return values
+
+
+def _hinges(ranks: Floats, most: int) -> Floats:
+    """The basis of an additive linear spline, with about `most` knots in all."""
+    count = min(most // max(len(ranks), 1), _MOST_KNOTS)
+    knots = np.linspace(-0.5, 0.5, count + 1, endpoint=False)
+    return np.vstack([(ranks - knot).clip(0) for knot in knots])
+
+
+def _unexplained(values: Floats, design: Floats) -> Floats:
+    gram = design @ design.T + 1e-8 * design.shape[1] * np.eye(len(design))
+    return values - np.linalg.solve(gram, design @ values.T).T @ design
+
+
+def _with_sizes(residuals: Floats) -> Floats:
+    return standardised(np.vstack([residuals, np.sqrt(abs(residuals))]))
 
 
 def standardised(values: Floats) -> Floats:

@@ -44,7 +44,7 @@ def _traits_of_a_few(sample: Sample) -> list[str]:
         for name, column in sample.columns.items()
         if not column.is_text
         and _LEAST_SUBJECTS <= len(column.values) <= FEW_LEVELS
-        and np.count_nonzero(np.diff(column.codes)) < 1.3 * len(column.values)
+        and column.stretches <= 1.3 * len(column.values)
     ]
     is_sorted = any(sample.columns[name].is_sorted for name in traits)
     return traits if len(traits) > 1 and not is_sorted else []
@@ -59,7 +59,7 @@ def _partners(sample: Sample, name: str, rng: np.random.Generator) -> Iterator[s
         # A target that ties with its context now and then, as a list price does, is just sharp.
         is_drawn = name in sample.targets or other in sample.targets
         least = max(_SIGMAS * chance, 0.5 if is_drawn else _LEAST_EXCESS)
-        if other != name and excess > least and (excess > far.mean() or near.all()):
+        if other != name and excess > least and excess > min(far.mean(), 0.35 * (1 - far.mean())):
             yield other
 
 
