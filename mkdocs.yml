@@ -38,6 +38,8 @@ nav:
       - command-line.md
       - table-files.md
       - large-tables.md
+  - From a likelihood:
+      - likelihoods.md
   - From a map or a density:
       - constructing.md
       - from-map.md
@@ -56,6 +58,7 @@ nav:
   - Benchmarks:
       - benchmarks/fitting.md
       - benchmarks/scale.md
+      - benchmarks/likelihood.md
       - benchmarks/adapters.md
       - benchmarks/geometric.md
       - benchmarks/smooth.md

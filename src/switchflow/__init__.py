@@ -11,15 +11,22 @@ if TYPE_CHECKING:
     from switchflow.fitting.fit import fit as fit
     from switchflow.flow import blocks as blocks
     from switchflow.flow.control import Control as Control
+    from switchflow.inference.evaluation import CallError as CallError
+    from switchflow.inference.likelihood import NotConverged as NotConverged
+    from switchflow.inference.likelihood import from_likelihood as from_likelihood
     from switchflow.maps.error import measure as measure
     from switchflow.maps.rearrangement import knothe_rosenblatt as knothe_rosenblatt
     from switchflow.sampler.calibration import check as check
     from switchflow.sampler.loading import load as load
+    from switchflow.sampler.posterior import Posterior as Posterior
     from switchflow.sampler.sampler import Sampler as Sampler
 
 # Names load on first use, so that drawing never waits for the libraries that fitting needs.
 _HOMES = {
+    "CallError": "inference.evaluation",
     "Control": "flow.control",
+    "NotConverged": "inference.likelihood",
+    "Posterior": "sampler.posterior",
     "Sampler": "sampler.sampler",
     "blocks": "flow",
     "check": "sampler.calibration",
@@ -27,6 +34,7 @@ _HOMES = {
     "convergence": "constructions.convergence",
     "fit": "fitting.fit",
     "from_density": "constructions.conditional",
+    "from_likelihood": "inference.likelihood",
     "from_map": "constructions.compiled",
     "knothe_rosenblatt": "maps.rearrangement",
     "load": "sampler.loading",

@@ -22,25 +22,28 @@ def announce(notice: str) -> None:
 
 @contextmanager
 def progress(description: str, total: int | None = None) -> Iterator[Callable[..., None]]:
-    """Yield `advance(steps=1)`. The bar shows only in a terminal or notebook, and then clears."""
+    """Yield `advance(steps=1, status=None)`, where a status takes the description's place.
+
+    The bar shows only in a terminal or notebook, and then clears.
+    """
     started, done = time.monotonic(), 0
-    show: Callable[[int], None] | None = None
+    show: Callable[[int, str], None] | None = None
 
     with ExitStack() as stack:
 
-        def advance(steps: int = 1) -> None:
+        def advance(steps: int = 1, status: str | None = None) -> None:
             nonlocal done, show
             done += steps
             if show is None and time.monotonic() - started > QUIET_SECONDS:
                 show = stack.enter_context(_bar(description, total))
             if show is not None:
-                show(done)
+                show(done, status or description)
 
         yield advance
 
 
 @contextmanager
-def _bar(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
+def _bar(description: str, total: int | None) -> Iterator[Callable[[int, str], None]]:
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
@@ -48,8 +51,8 @@ def _bar(description: str, total: int | None) -> Iterator[Callable[[int], None]]
     console = Console(stderr=True)
     if not (console.is_terminal or console.is_jupyter):
         # Older releases of Rich print a blank line even for a disabled bar.
-        yield lambda _: None
+        yield lambda *_: None
         return
     with Progress(console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(escape(description), total=total)
-        yield lambda done: bar.update(task, completed=done)
+        yield lambda done, text: bar.update(task, completed=done, description=escape(text))

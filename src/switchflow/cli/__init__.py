@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from switchflow import progress
-from switchflow.cli import check, construct, density, export, fit, info, plot, sample, score
+from switchflow.cli import check, construct, density, export, fit, infer, info, plot, sample, score
 from switchflow.cli.messages import reported, standard_streams
 
 
@@ -58,6 +58,7 @@ app.command()(fit.fit)
 app.command()(sample.sample)
 app.command()(score.score)
 app.command()(check.check)
+app.command()(infer.infer)
 app.command()(construct.construct)
 app.command()(density.from_density)
 app.add_typer(plot.app, name="plot")

@@ -62,7 +62,10 @@ def user_functions() -> Iterator[Functions]:
     except SyntaxError as error:
         raise ValueError(f"{error.filename}, line {error.lineno}: {error.msg}") from error
     except Exception as error:
-        for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        # An error of ours may wrap the user's, to say what the function was given.
+        cause = error.__cause__ or error
+        frames = [f for e in (error, cause) for f in traceback.extract_tb(e.__traceback__)]
+        for frame in reversed(frames):
             if Path(frame.filename) in functions.modules:
                 place = f"{frame.filename}, line {frame.lineno}"
                 raise ValueError(f"{place}: {type(error).__name__}: {error}") from error

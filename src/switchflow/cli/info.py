@@ -42,7 +42,7 @@ def _control_facts(control: "Control") -> dict[str, Any]:
 
 def _sampler_facts(model: "Sampler") -> dict[str, Any]:
     return {
-        "kind": "sampler",
+        "kind": model.kind,
         "noise": model.base,
         "pieces": len(model.flow.pieces),
         "context_units": len(model.flow.coupling) - model.flow.context_dim,

@@ -63,7 +63,8 @@ def _check_request(dim: int, given: int, tol: float) -> None:
     if dim > MOST_DIMENSIONS or given > MOST_AXES or dim - given > MOST_TARGETS:
         raise ValueError(
             f"from_density works on grids, which reach {MOST_DIMENSIONS} axes and {MOST_TARGETS} "
-            f"targets, not {dim} and {dim - given}: with samples of the density, use switchflow.fit"
+            f"targets, not {dim} and {dim - given}: for any number of targets with no context, use "
+            "switchflow.from_likelihood, and with samples of the density, switchflow.fit"
         )
     if not LEAST_TOL <= tol < 2:
         raise ValueError(f"tol must be at least {LEAST_TOL} and below 2, not {tol}")

@@ -7,18 +7,19 @@ from switchflow.flow.model_file import Arrays, Header, read_model
 from switchflow.sampler.boxed import BoxSampler
 from switchflow.sampler.damage import check_columns, check_results
 from switchflow.sampler.encodings.schema import from_json
+from switchflow.sampler.posterior import Posterior, WeightedPoints
 from switchflow.sampler.sampler import Sampler
 
 
 def load(path: PathLike) -> Sampler | Control:
-    """Open a file written by `Sampler.save` or `Control.save`. Nothing in it is executed.
+    """Open a file written by the `save` of any kind of model. Nothing in it is executed.
 
     Raises:
         ValueError: The file is not a model file, is damaged, or comes from a later release.
     """
     header, arrays = read_model(path)
     if header.get("kind") == "checkpoint":
-        raise ValueError(f"{path} is the checkpoint of a fit, not a model: resume that fit")
+        raise ValueError(f"{path} is the checkpoint of a fit or a run, not a model: resume that")
     try:
         model = _built(header, arrays)
         # Later files have a checksum instead, and so open without loading a kernel.
@@ -35,10 +36,13 @@ def _built(header: Header, arrays: Arrays) -> Sampler | Control:
         raise ValueError("its weights are not all real numbers")
     if header["kind"] == "control":
         return Control(duration=arrays.pop("duration"), **arrays)
-    if header["kind"] != "sampler":
+    if header["kind"] not in (Sampler.kind, Posterior.kind):
         raise KeyError(header["kind"])
     targets, givens = from_json(header["targets"]), from_json(header["givens"])
     check_columns(targets, givens, header["record"])
+    if header["kind"] == Posterior.kind:
+        points = WeightedPoints(*(arrays.pop(f"points_{name}") for name in WeightedPoints._fields))
+        return Posterior(ConditionalControl.from_arrays(arrays), targets, points, header["record"])
     kind = BoxSampler if {"nodes", "refused"} & set(header["record"]) else Sampler
     flow = ConditionalControl.from_arrays(arrays)
     return kind(flow, targets, givens, header["base"], header["record"])

@@ -12,7 +12,7 @@ from switchflow.arrays import Floats, Mask, finite, whole_number
 from switchflow.files import PathLike
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
-from switchflow.flow.model_file import write_model
+from switchflow.flow.model_file import Arrays, write_model
 from switchflow.sampler.distribution import Distribution
 from switchflow.sampler.encodings.columns import Given, Target
 from switchflow.sampler.encodings.schema import to_json
@@ -38,6 +38,9 @@ class Sampler:
         base: The noise: "normal", or "uniform" on the unit cube.
         record: How the model was made, such as the rows used and left out, and its score.
     """
+
+    kind = "sampler"
+    """What a model file calls it."""
 
     def __init__(
         self,
@@ -190,8 +193,12 @@ class Sampler:
     def save(self, path: PathLike) -> None:
         """Write a model file, atomically. `switchflow.load` reads it."""
         columns = {"targets": to_json(self.targets.columns), "givens": to_json(self.givens.columns)}
-        header = {"kind": "sampler", "base": self.base, "record": self.record, **columns}
-        write_model(path, header, self.flow.to_arrays())
+        header = {"kind": self.kind, "base": self.base, "record": self.record, **columns}
+        write_model(path, header, self.to_arrays())
+
+    def to_arrays(self) -> Arrays:
+        """The members of its model file."""
+        return self.flow.to_arrays()
 
     def read_pairs(self, x: Any, given: Any, infinite: bool = False) -> tuple[Floats, Floats, Mask]:
         """The matrices of the rows that have no empty cell, and which rows those are.

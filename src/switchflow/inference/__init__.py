@@ -1,0 +1,1 @@
+"""Posteriors and evidences from a likelihood, by adaptive importance sampling with flows."""

@@ -1,0 +1,163 @@
+"""Adaptive importance sampling, while the likelihood's power rises from 0 to 1."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from switchflow.flow.control import Control
+from switchflow.inference.matching import Matcher
+from switchflow.inference.pool import Estimate, Pool, Round
+from switchflow.inference.proposals import FromPrior, Proposal
+from switchflow.inference.space import Space
+from switchflow.inference.weights import effective_size
+
+MAX_PARETO_K = 0.7
+# Rounds at power 1 that may fail by their Pareto k, and the latest that are kept meanwhile.
+_PATIENCE, _KEPT_WHILE_HEAVY = 50, 3
+# The standard errors by which later rounds' evidence may exceed that of earlier ones.
+_DRIFT = 2.5
+
+
+class _Care(NamedTuple):
+    """How a proposal is made.
+
+    Attributes:
+        enough: The nats within which a Gaussian will do.
+        tails: The share of the fitted density that goes to its tails.
+        wide: The share of the draws that have wide noise.
+    """
+
+    enough: float
+    tails: float
+    wide: float
+
+
+_ON_THE_WAY = _Care(enough=0.1, tails=0.4, wide=0.06)
+_AT_THE_END = _Care(enough=0.01, tails=0.2, wide=0.06)
+_UNDER_HEAVY_WEIGHTS = _Care(enough=0.01, tails=0.4, wide=0.3)
+
+
+class Annealing:
+    """One run's state. In turn, `propose` a round, and `add` it once it has been evaluated.
+
+    Attributes:
+        power: That of the likelihood, in the density that the latest flow was fitted to.
+        estimate: The result so far, once there has been a round.
+    """
+
+    estimate: Estimate
+
+    def __init__(self, space: Space, ess: float, seed: int) -> None:
+        self.space, self.ess, self.seed, self.power = space, ess, seed, 0.0
+        self.rounds: list[Round] = []
+        self._pool, self._matcher = Pool(), Matcher(np.random.default_rng([seed, 1]))
+        self._size = self._usual_size = max(1_000, 100 * space.dim)
+        self._first_of_result = self._heavy_rounds = 0
+
+    @property
+    def drawn(self) -> int:
+        return sum(len(each.u) for each in self.rounds)
+
+    def rng(self) -> np.random.Generator:
+        """For the next round's points."""
+        return np.random.default_rng([self.seed, 2, len(self.rounds)])
+
+    def propose(self) -> tuple[Proposal | FromPrior, float, int]:
+        """The next round's proposal, its forecast effective share, and its number of points."""
+        if not self.rounds:
+            return FromPrior(self.space), 1.0, 2 * self._size
+        before, reached = self.power, effective_size(self._pool.log_weights(self.power))
+        wanted = self._usual_size / 3
+        if isinstance(self.rounds[-1].proposal, FromPrior) and reached < wanted / 4:
+            # The likelihood is zero on nearly all of the prior.
+            return FromPrior(self.space), 1.0, self.drawn // 2
+        if before < 1:
+            self._first_of_result = len(self.rounds)
+            if reached > wanted / 2:
+                self.power = self._pool.highest_power(before, min(wanted, 0.8 * reached))
+            # A flow that cannot keep up gets more points.
+            grown = self._size * (1.4 if reached < 1.25 * wanted else 0.8)
+            self._size = max(int(grown), self._usual_size)
+        self._pool.forget(self.power)
+        points = self._pool.points(self.power)
+        care = _AT_THE_END if self.power == 1 else _ON_THE_WAY
+        if before == 1 and self.estimate.pareto_k > MAX_PARETO_K:
+            care = _UNDER_HEAVY_WEIGHTS
+        match = self._matcher.fit(points, care.enough, care.tails, is_same=self.power == before)
+        forecast = (0.96 - care.wide) * float(np.exp(-2 * min(match.divergence, 3)))
+        size = self._size if self.power < 1 else self._final_size(forecast)
+        return Proposal.covering(match.flow, points, care.wide), forecast, size
+
+    def _final_size(self, forecast: float) -> int:
+        """What is still needed; but while the flow can improve, a part of what has been drawn."""
+        rounds = self.rounds[self._first_of_result :]
+        if not rounds:
+            return self._size
+        drawn, lacking = sum(len(each.u) for each in rounds), self.ess - self.estimate.ess
+        most = max(self._size, drawn * max(0.4, 4 * forecast - 2))
+        if self.estimate.pareto_k > MAX_PARETO_K:
+            # The flow's reach grows by the round, more than by the point.
+            most = min(most, 2 * self._size)
+        needed = 1.05 * lacking / forecast if lacking > 0 else min(most, self.ess / 2)
+        return int(np.clip(needed, self._usual_size / 2, most))
+
+    def add(self, new: Round) -> None:
+        self.rounds.append(new)
+        self._pool.add(new)
+        self._first_of_result += _outdated(self.rounds[self._first_of_result :])
+        self.estimate = Estimate.best(self.rounds[self._first_of_result :])
+        self._heavy_rounds += self.power == 1 and self.estimate.pareto_k > MAX_PARETO_K
+
+    @property
+    def _has_size(self) -> bool:
+        return self.power == 1 and self.estimate.ess >= self.ess
+
+    @property
+    def is_done(self) -> bool:
+        return self._has_size and self.estimate.pareto_k <= MAX_PARETO_K
+
+    @property
+    def is_stuck(self) -> bool:
+        return self._heavy_rounds >= _PATIENCE
+
+    def control(self) -> Control:
+        """A last fit, to take the posterior itself, with its own tails, to about N(0, I)."""
+        if isinstance(proposal := self.rounds[-1].proposal, FromPrior):
+            return Control.identity(self.space.dim)
+        self._matcher.give_up_funnels()
+        points = self._pool.points(self.power)
+        for _ in range(1 if isinstance(proposal.flow, Control) else 2):
+            flow = self._matcher.fit(points, _AT_THE_END.enough, tails=0.0, is_same=True).flow
+        assert isinstance(flow, Control)
+        return flow
+
+    def describe(self) -> str:
+        """A few words for a progress bar."""
+        if self.power < 1 or len(self.rounds) == self._first_of_result:
+            return f"power {self.power:.2g}"
+        return f"effective size {self.estimate.ess:,.0f} of {self.ess:,.0f}"
+
+    def shortfall(self) -> str:
+        """Why the run is not done."""
+        if not any((each.log_likelihood > -np.inf).any() for each in self.rounds):
+            return f"the likelihood was -inf at all {self.drawn:,} points; narrow the prior"
+        if self.power < 1:
+            return f"the likelihood's power had risen only to {self.power:.2g}, of 1"
+        if self.estimate.pareto_k > MAX_PARETO_K:
+            return (
+                f"the weights are heavy-tailed, with a Pareto k of {self.estimate.pareto_k:.2f} "
+                f"where {MAX_PARETO_K} is allowed; is the likelihood random, or unbounded?"
+            )
+        return f"the effective size is {self.estimate.ess:,.0f}, of {self.ess:,.0f}"
+
+
+def _outdated(rounds: list[Round]) -> int:
+    """How many of the first rounds came from flows that are now seen to have missed some mass."""
+    if Estimate.best(rounds).pareto_k > MAX_PARETO_K:
+        return max(len(rounds) - _KEPT_WHILE_HEAVY, 0)
+    for count in range(len(rounds) - 1, 0, -1):
+        earlier, later = Estimate.of(rounds[:count]), Estimate.of(rounds[count:])
+        error = np.hypot(earlier.log_evidence_error, later.log_evidence_error)
+        if later.log_evidence > earlier.log_evidence + _DRIFT * error:
+            return count
+    return 0

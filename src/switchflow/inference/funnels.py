@@ -1,0 +1,132 @@
+"""Funnels: an autoregressive map whose scales follow one coordinate.
+
+A control is piecewise linear, so it follows a funnel's neck only so far. Beyond that the weights
+have a Pareto k near 1. This map follows it all the way. It serves in proposals alone.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from switchflow.arrays import Floats
+from switchflow.flow.control import Control
+
+_KNOT_LEVELS = (0.15, 0.5, 0.85)
+_ITERATIONS = 6
+_WIDEST_LOG_SCALE = 25.0
+# Nats per point that the scales must gain to be worth trying.
+_LEAST_GAIN = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Funnel:
+    """u -> (`matrix` @ u + `offset`) / exp(`gains` @ features), and then `control`.
+
+    The features are a linear spline basis of u[`driver`], a coordinate that the first step keeps.
+    """
+
+    driver: np.ndarray
+    knots: Floats
+    matrix: Floats
+    offset: Floats
+    gains: Floats
+    control: Control
+
+    @classmethod
+    def fit(cls, u: Floats, weights: Floats) -> "Funnel | None":
+        """By maximum likelihood; None if no coordinate sets the others' scales."""
+        (n, dim), weights = u.shape, weights / weights.sum()
+        mean = weights @ u
+        spread = np.sqrt(weights @ (u - mean) ** 2)
+        scores = (u - mean) / spread
+        covariance = scores.T * weights @ scores + 1e-12 * np.eye(dim)
+        sizes = np.log((scores @ np.linalg.inv(np.linalg.cholesky(covariance)).T) ** 2 + 1e-12)
+        slopes = scores.T * weights @ sizes
+        driver = int(((slopes**2).sum(axis=1) - slopes.diagonal() ** 2).argmax())
+        knots = np.quantile(u[:, driver], _KNOT_LEVELS, weights=weights, method="inverted_cdf")
+        features = _features(u[:, driver], knots)
+        rows, gains, gain = np.eye(dim), np.zeros((dim, features.shape[1])), 0.0
+        offset, parents = np.zeros(dim), [driver]
+        for j in (j for j in range(dim) if j != driver):
+            design = np.column_stack([np.ones(n), scores[:, parents]])
+            line, gains[j], nats = _regress(scores[:, j], design, features, weights)
+            offset[j], rows[j, parents], gain = -line[0], -line[1:], gain + nats
+            parents.append(j)
+        matrix = rows / spread
+        offset -= matrix @ mean
+        matrix[driver], offset[driver] = np.eye(dim)[driver], 0.0
+        if not gain > _LEAST_GAIN:
+            return None
+        return cls(np.array(driver), knots, matrix, offset, gains, Control.identity(dim))
+
+    @property
+    def dim(self) -> int:
+        return self.control.dim
+
+    def is_like(self, other: object) -> bool:
+        """Whether the coordinates that both lead to mean the same."""
+        return isinstance(other, Funnel) and bool(other.driver == self.driver)
+
+    def then(self, other: Control) -> "Funnel":
+        return replace(self, control=self.control.then(other))
+
+    def __call__(self, u: Floats) -> Floats:
+        return self.forward_and_log_det(u)[0]
+
+    def forward_and_log_det(self, u: Floats) -> tuple[Floats, Floats]:
+        log_scales = self._log_scales(u)
+        scaled = (u @ self.matrix.T + self.offset) / np.exp(log_scales)
+        z, log_det = self.control.forward_and_log_det(scaled)
+        return z, log_det + np.log(self.matrix.diagonal()).sum() - log_scales.sum(axis=1)
+
+    def inverse(self, z: Floats) -> Floats:
+        scaled = self.control.inverse(z)
+        residuals = scaled * np.exp(self._log_scales(scaled)) - self.offset
+        return np.asarray(np.linalg.solve(self.matrix, residuals.T).T, np.float64)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        own = {name: value for name, value in vars(self).items() if name != "control"}
+        return own | self.control.to_arrays()
+
+    def _log_scales(self, u: Floats) -> Floats:
+        log_scales = _features(u[:, self.driver], self.knots) @ self.gains.T
+        return log_scales.clip(-_WIDEST_LOG_SCALE, _WIDEST_LOG_SCALE)
+
+
+Flow = Control | Funnel
+
+
+def flow_of(arrays: dict[str, np.ndarray]) -> Flow:
+    """The inverse of `to_arrays`, for either kind. Other arrays are passed over."""
+    control = Control(*(arrays[name] for name in ("w", "a", "b", "duration")))
+    if "driver" not in arrays:
+        return control
+    names = "driver", "knots", "matrix", "offset", "gains"
+    return Funnel(**{name: arrays[name] for name in names}, control=control)
+
+
+def _features(values: Floats, knots: Floats) -> Floats:
+    hinges = np.maximum(values[:, None] - knots, 0)
+    unit = max(knots[-1] - knots[0], 1e-300)
+    return np.column_stack([np.ones(len(values)), (values - knots[0]) / unit, hinges / unit])
+
+
+def _regress(
+    y: Floats, design: Floats, features: Floats, weights: Floats
+) -> tuple[Floats, Floats, float]:
+    """A line for y, a line in `features` for its log scale, and the nats that the second gains."""
+    log_scales, nlls = np.zeros(len(y)), []
+    projection = np.linalg.pinv(features.T * weights @ features) @ (features.T * weights)
+    for step in range(_ITERATIONS):
+        weighted = design.T * (weights * np.exp(-2 * log_scales))
+        line = np.linalg.lstsq(weighted @ design, weighted @ y)[0]
+        squares = (y - design @ line) ** 2 + 1e-300
+        nlls.append(weights @ log_scales + np.log(weights @ (squares / np.exp(2 * log_scales))) / 2)
+        if step == 0:
+            # For a normal variable, log z^2 has mean -1.27.
+            gains = projection @ (np.log(squares) + 1.27) / 2
+        else:
+            # Fisher scoring, with outliers held back.
+            gains += projection @ (np.minimum(squares / np.exp(2 * log_scales), 25) - 1) / 2
+        log_scales = (features @ gains).clip(-_WIDEST_LOG_SCALE, _WIDEST_LOG_SCALE)
+    return np.asarray(line, np.float64), gains, float(nlls[0] - nlls[-1])

@@ -1,0 +1,145 @@
+"""Posteriors and evidences against exact ones, and the runs that must fail."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import switchflow as sf
+from switchflow.inference.funnels import Funnel
+from switchflow.inference.proposals import Proposal
+from switchflow.inference.weights import pareto_k
+
+SQUARE = [stats.uniform()] * 2
+
+
+def assert_evidence(posterior, exact):
+    assert abs(posterior.log_evidence - exact) < 3.5 * posterior.log_evidence_error < 0.12
+
+
+def test_the_stated_error_is_the_spread_over_seeds():
+    exact = stats.norm.logpdf(1, 0, np.hypot(1, 0.2))
+    runs = [
+        sf.from_likelihood(lambda x: stats.norm.logpdf(1, x, 0.2), stats.norm(), ess=500, seed=seed)
+        for seed in range(30)
+    ]
+    scores = np.array([(run.log_evidence - exact) / run.log_evidence_error for run in runs])
+    assert abs(scores.mean()) < 0.6
+    assert 0.6 < scores.std() < 1.5
+
+
+def test_a_narrow_correlated_gaussian_under_a_joint_prior():
+    mean, covariance = np.arange(6) / 3, 1e-4 * (0.1 * np.eye(6) + 0.9)
+    prior = stats.multivariate_t(np.zeros(6), df=10)
+    posterior = sf.from_likelihood(stats.multivariate_normal(mean, covariance).logpdf, prior)
+    assert_evidence(posterior, prior.logpdf(mean))
+    draws = posterior.sample(5_000, seed=0)
+    np.testing.assert_allclose(draws.mean(axis=0), mean, atol=1e-3)
+    np.testing.assert_allclose(np.cov(draws.T), covariance, rtol=0.1)
+
+
+def test_two_modes_keep_their_weights():
+    def log_likelihood(x):
+        heavy, light = (stats.norm.logpdf(x, centre, 0.03).sum(axis=1) for centre in (0.3, 0.7))
+        return np.logaddexp(heavy + np.log(0.9), light + np.log(0.1))
+
+    posterior = sf.from_likelihood(log_likelihood, SQUARE, ess=4_000)
+    assert_evidence(posterior, 0.0)
+    assert (posterior.sample(4_000, seed=0)[:, 0] > 0.5).mean() == pytest.approx(0.1, abs=0.015)
+    assert posterior.record["flow_tv"] < 0.4
+
+
+@pytest.mark.parametrize("impossible", [-np.inf, -1e300])
+def test_a_plateau_on_a_hundredth_of_the_prior(impossible):
+    def log_likelihood(x):
+        return np.where((abs(x - 0.4) < 0.05).all(axis=1), 0.0, impossible)
+
+    posterior = sf.from_likelihood(log_likelihood, SQUARE, ess=2_000)
+    assert_evidence(posterior, np.log(0.01))
+    draws = posterior.sample(1_000, seed=0)
+    assert stats.kstest(draws[:, 0], stats.uniform(0.35, 0.1).cdf).pvalue > 0.001
+    assert (abs(draws - 0.4) < 0.05).all()
+
+
+def test_a_posterior_that_piles_up_on_a_bound():
+    posterior = sf.from_likelihood(
+        lambda x: 30 * np.log1p(-x[:, 0]), [stats.beta(0.5, 0.5)], ess=2_000
+    )
+    assert_evidence(posterior, stats.betabinom.logpmf(0, 30, 0.5, 0.5))
+    levels = np.array([0.05, 0.5, 0.95])
+    reached = stats.beta(0.5, 30.5).cdf(posterior.quantile(levels)[:, 0])
+    np.testing.assert_allclose(reached, levels, atol=0.03)
+
+
+def test_the_limit_on_calls_is_kept_and_the_run_can_go_on():
+    seen = []
+
+    def log_likelihood(x):
+        seen.append(len(x))
+        return stats.norm.logpdf(1, x[:, 0], 0.1)
+
+    with pytest.raises(sf.NotConverged, match="limit of 3,300 calls") as caught:
+        sf.from_likelihood(log_likelihood, [stats.norm()], max_calls=3_300)
+    assert sum(seen) == 3_300
+    assert not caught.value.best.record["converged"]
+    assert caught.value.best.log_evidence == pytest.approx(-1.42, abs=0.1)
+    posterior = sf.from_likelihood(log_likelihood, [stats.norm()], resume=caught.value.calls)
+    assert posterior.ess >= 10_000
+    assert sum(seen) == posterior.record["calls"] + 5
+
+
+def test_a_likelihood_that_is_zero_everywhere_ends():
+    with pytest.raises(sf.NotConverged, match="-inf at all") as caught:
+        sf.from_likelihood(lambda x: np.full(len(x), -np.inf), SQUARE, max_calls=20_000)
+    assert caught.value.best is None
+
+
+def test_heavy_tailed_weights_are_never_returned():
+    rng = np.random.default_rng(0)
+    # No flow can follow noise, and this noise has a Pareto shape of 1.2.
+    with pytest.raises(sf.NotConverged, match="Pareto k"):
+        sf.from_likelihood(
+            lambda x: np.log1p(0.01 * rng.random(len(x)) ** -1.2),
+            [stats.norm()],
+            ess=50,
+            max_calls=10_000,
+        )
+
+
+@pytest.mark.parametrize("shape", [0.2, 0.6, 1.0])
+def test_pareto_k_finds_the_shape(shape):
+    weights = stats.genpareto(shape).rvs(200_000, random_state=0)
+    assert pareto_k(np.log(weights)) == pytest.approx(shape, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"ess": 0}, "ess must"),
+        ({"executor": 4}, "Executor"),
+        ({"resume": True}, "needs the path"),
+        ({"prior": [stats.norm()] * 101}, "limit is 100"),
+        ({"prior": [stats.poisson(1)]}, "discrete"),
+    ],
+)
+def test_bad_arguments_are_refused_before_any_call(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        sf.from_likelihood(lambda x: pytest.fail("called"), **{"prior": SQUARE} | options)
+
+
+def test_a_funnel_is_undone_exactly_and_has_the_density_that_it_draws():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(20_000, 3))
+    u = np.column_stack([z[:, 0], z[:, 0] + z[:, 1] * np.exp(z[:, 2]), z[:, 2]])
+    funnel = Funnel.fit(u, np.ones(len(u)))
+    moved, log_det = funnel.forward_and_log_det(u)
+    assert abs(moved - z).mean() < 0.05
+    assert abs(log_det + z[:, 2]).mean() < 0.05
+    np.testing.assert_allclose(funnel.inverse(moved), u, atol=1e-9)
+    assert Funnel.fit(z, np.ones(len(z))) is None
+
+    proposal = Proposal.from_arrays(Proposal(funnel, np.array([[3.0, 0, 0]]), 0.3).to_arrays())
+    draws, log_q = proposal.sample(20_000, rng)
+    np.testing.assert_allclose(proposal.log_prob(draws), log_q, atol=1e-6)
+    moved, log_det = funnel.forward_and_log_det(draws)
+    log_p = stats.norm.logpdf(moved).sum(axis=1) + log_det
+    assert np.exp(log_p - log_q).mean() == pytest.approx(1, abs=0.015)
