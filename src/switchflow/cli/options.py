@@ -12,7 +12,7 @@ from switchflow.files import is_stream
 
 if TYPE_CHECKING:
     from switchflow.flow.control import Control
-    from switchflow.sampler.sampler import Sampler
+    from switchflow.sampler.protocol import SamplerLike
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 At = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE,...", help="One context.")]
@@ -96,13 +96,13 @@ def parse_pairs(values: Iterable[str] | None, option: str, example: str) -> dict
     return pairs
 
 
-def load_sampler(path: Path, command: str) -> "Sampler":
+def load_sampler(path: Path, command: str) -> "SamplerLike":
     """The sampler in a model file, or an error if it holds a bare control."""
     from switchflow.sampler.loading import load
-    from switchflow.sampler.sampler import Sampler
+    from switchflow.sampler.protocol import SamplerLike
 
     model = load(path)
-    if not isinstance(model, Sampler):
+    if not isinstance(model, SamplerLike):
         raise ValueError(f"{path} holds a control, which has no density; {command} needs a sampler")
     return model
 
@@ -128,7 +128,9 @@ def parse_named(values: list[str] | None, option: str, known: Sequence[str]) -> 
     return {names.names[names.index(name)]: value for name, value in pairs.items()}
 
 
-def parse_context(model: "Sampler", at: list[str] | None, otherwise: str = "") -> dict[str, str]:
+def parse_context(
+    model: "SamplerLike", at: list[str] | None, otherwise: str = ""
+) -> dict[str, str]:
     """The whole context that `--at` gives. `otherwise` ends the error with another way."""
     from switchflow.tables.table import listed
 

@@ -20,7 +20,7 @@ from switchflow.cli.tables import (
 from switchflow.progress import progress
 
 if TYPE_CHECKING:
-    from switchflow.sampler.sampler import Sampler
+    from switchflow.sampler.protocol import SamplerLike
     from switchflow.tables.reading import TableFile
 
 Batches = Iterator[dict[str, Any]]
@@ -94,7 +94,7 @@ def sample(
     write_table(batches, output)
 
 
-def _draws_at(model: "Sampler", at: list[str] | None, n: int, seed: int | None) -> Batches:
+def _draws_at(model: "SamplerLike", at: list[str] | None, n: int, seed: int | None) -> Batches:
     from switchflow.tables.table import CellError
 
     try:
@@ -109,7 +109,7 @@ def _draws_at(model: "Sampler", at: list[str] | None, n: int, seed: int | None) 
 
 
 def _draws_for_rows(
-    model: "Sampler", file: "TableFile", n: int, seed: int | None, keep: list[str] | None
+    model: "SamplerLike", file: "TableFile", n: int, seed: int | None, keep: list[str] | None
 ) -> Batches:
     from switchflow.sampler.inputs import table_matrix
     from switchflow.sampler.noise import entropy
@@ -141,5 +141,5 @@ def _draws_for_rows(
     tally.warn()
 
 
-def _batch_size(model: "Sampler") -> int:
+def _batch_size(model: "SamplerLike") -> int:
     return _BATCH_VALUES // max(len(model.target_names), 2)

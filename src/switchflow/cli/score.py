@@ -18,7 +18,7 @@ from switchflow.cli.tables import (
 from switchflow.progress import progress
 
 if TYPE_CHECKING:
-    from switchflow.sampler.sampler import Sampler
+    from switchflow.sampler.protocol import SamplerLike
     from switchflow.sampler.streams import MeanScore
     from switchflow.tables.reading import TableFile
 
@@ -55,7 +55,7 @@ def score(
 
 
 def _scores(
-    model: "Sampler", file: "TableFile", keep: list[str] | None, mean: "MeanScore"
+    model: "SamplerLike", file: "TableFile", keep: list[str] | None, mean: "MeanScore"
 ) -> Iterator[dict[str, Any]]:
     import numpy as np
 

@@ -103,7 +103,10 @@ def _checksum(header: Header, arrays: Mapping[str, np.ndarray]) -> str:
 
 
 def _in_present_form(header: Header, arrays: Arrays) -> Arrays:
-    """The arrays as this version would hold them, if they are those of the version claimed."""
+    """The arrays as this version would hold them, if they are those of the version claimed.
+
+    The header is brought up to date in place.
+    """
     version, checksum = header.get("version"), header.pop("checksum", None)
     if type(version) is not int or version < 1:
         raise ValueError(f"there is no format version {version!r}")
@@ -112,6 +115,9 @@ def _in_present_form(header: Header, arrays: Arrays) -> Arrays:
         raise ValueError(f"it claims format version {version}, but holds parts of a later one")
     if version >= 3 and checksum != _checksum(header, arrays):
         raise ValueError("its contents do not match their checksum")
+    # Before version 3, only its record told a sampler on a box from a fitted one.
+    if version < 3 and header.get("kind") == "sampler" and "nodes" in header.get("record", ()):
+        header["kind"] = "box_sampler"
     if version > 1:
         return arrays
     # Every unit of version 1 is a ReLU: one knot at 0, with a gain of 1.

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from switchflow.arrays import Floats
 from switchflow.files import PathLike, atomic_write
 from switchflow.sampler.encodings.columns import Given
-from switchflow.sampler.sampler import Sampler
+from switchflow.sampler.protocol import SamplerLike
 from switchflow.tables.table import listed, require_names
 
 MODEL, DATA = "#1f4e79", "#e08214"
@@ -65,7 +65,7 @@ def chosen_targets(names: Sequence[str], wanted: str | Iterable[str] | None) -> 
     return [names.index(name) for name in shown]
 
 
-def one_context(model: Sampler, given: Any) -> Floats:
+def one_context(model: SamplerLike, given: Any) -> Floats:
     """The (1, c) matrix of the one context that a picture is drawn at."""
     y = model.read_contexts(given)[0]
     if len(y) != 1:

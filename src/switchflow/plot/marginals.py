@@ -17,7 +17,8 @@ from switchflow.plot.figures import DATA, MODEL, shade
 from switchflow.sampler.encodings.columns import Target
 from switchflow.sampler.inputs import read_rows
 from switchflow.sampler.noise import entropy
-from switchflow.sampler.sampler import Sampler, Seed
+from switchflow.sampler.protocol import SamplerLike
+from switchflow.sampler.sampler import Seed
 
 # The share of the draws in each region, and its shade.
 _REGIONS = {0.99: 0.15, 0.9: 0.4, 0.5: 0.8}
@@ -26,7 +27,7 @@ _BINS = 60
 
 @figures.plain_text()
 def corner(
-    model: Sampler,
+    model: SamplerLike,
     given: Any = None,
     *,
     truth: Any = None,
@@ -84,7 +85,7 @@ def corner(
     return figure
 
 
-def _rows(model: Sampler, shown: list[int], values: Any) -> Floats:
+def _rows(model: SamplerLike, shown: list[int], values: Any) -> Floats:
     if values is None:
         return np.empty((0, len(shown)))
     rows = read_rows(values, model.targets.columns, "x")[0][:, shown]

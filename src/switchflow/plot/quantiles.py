@@ -13,7 +13,7 @@ from switchflow.plot.figures import DATA, shade
 from switchflow.sampler.encodings.bijections import chain_inverse
 from switchflow.sampler.encodings.columns import Given, Number
 from switchflow.sampler.inputs import read_rows
-from switchflow.sampler.sampler import Sampler
+from switchflow.sampler.protocol import SamplerLike
 from switchflow.tables.table import listed, require_names
 
 # The share of the draws in each central interval, and its shade.
@@ -24,7 +24,7 @@ _MOST_LABELS = 50
 
 @figures.plain_text()
 def bands(
-    model: Sampler,
+    model: SamplerLike,
     against: str | None = None,
     *,
     at: Mapping[str, Any] | None = None,
@@ -83,7 +83,7 @@ def bands(
     return figure
 
 
-def _place(model: Sampler, against: str | None) -> int:
+def _place(model: SamplerLike, against: str | None) -> int:
     varying = [c.name for c in model.givens.columns if not c.ignored]
     if not varying:
         raise ValueError("the model has no context that varies, so it has no bands: draw a corner")
@@ -94,7 +94,7 @@ def _place(model: Sampler, against: str | None) -> int:
     return model.given_names.index(name)
 
 
-def _held(model: Sampler, k: int, at: dict[str, Any], y: Floats) -> tuple[Floats, np.ndarray]:
+def _held(model: SamplerLike, k: int, at: dict[str, Any], y: Floats) -> tuple[Floats, np.ndarray]:
     """The value of every context column, and which rows of data share its categories."""
     require_names(at, model.given_names)
     if model.given_names[k] in at:

@@ -22,6 +22,8 @@ class BoxSampler(Sampler):
     indices of the cells of that grid whose inside is an error to ask for.
     """
 
+    kind = "box_sampler"
+
     def __init__(
         self,
         flow: ConditionalControl,

@@ -11,7 +11,7 @@ import numpy as np
 
 from switchflow.flow.control import Control
 from switchflow.sampler.encodings.columns import Given, Target
-from switchflow.sampler.sampler import Sampler
+from switchflow.sampler.protocol import SamplerLike
 
 _TRIALS = 256
 
@@ -72,7 +72,7 @@ def _check_fields(encoding: Any) -> None:
 
 
 @np.errstate(all="ignore")
-def check_results(model: Sampler | Control) -> None:
+def check_results(model: SamplerLike | Control) -> None:
     """Refuse a model whose draws or densities are not finite where any model's are."""
     rng = np.random.default_rng(0)
     if isinstance(model, Control):

@@ -1,14 +1,14 @@
 """Reading a model file back into the object that wrote it."""
 
 from switchflow.files import PathLike
-from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
 from switchflow.flow.model_file import Arrays, Header, read_model
 from switchflow.sampler.boxed import BoxSampler
-from switchflow.sampler.damage import check_columns, check_results
-from switchflow.sampler.encodings.schema import from_json
-from switchflow.sampler.posterior import Posterior, WeightedPoints
+from switchflow.sampler.damage import check_results
+from switchflow.sampler.posterior import Posterior
 from switchflow.sampler.sampler import Sampler
+
+KINDS = {each.kind: each for each in (Sampler, BoxSampler, Posterior)}
 
 
 def load(path: PathLike) -> Sampler | Control:
@@ -36,13 +36,4 @@ def _built(header: Header, arrays: Arrays) -> Sampler | Control:
         raise ValueError("its weights are not all real numbers")
     if header["kind"] == "control":
         return Control(duration=arrays.pop("duration"), **arrays)
-    if header["kind"] not in (Sampler.kind, Posterior.kind):
-        raise KeyError(header["kind"])
-    targets, givens = from_json(header["targets"]), from_json(header["givens"])
-    check_columns(targets, givens, header["record"])
-    if header["kind"] == Posterior.kind:
-        points = WeightedPoints(*(arrays.pop(f"points_{name}") for name in WeightedPoints._fields))
-        return Posterior(ConditionalControl.from_arrays(arrays), targets, points, header["record"])
-    kind = BoxSampler if {"nodes", "refused"} & set(header["record"]) else Sampler
-    flow = ConditionalControl.from_arrays(arrays)
-    return kind(flow, targets, givens, header["base"], header["record"])
+    return KINDS[header["kind"]].from_file(header, arrays)

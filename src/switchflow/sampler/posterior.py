@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from switchflow.arrays import Floats, finite
 from switchflow.extras import extra
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
-from switchflow.flow.model_file import Arrays
+from switchflow.flow.model_file import Arrays, Header
 from switchflow.sampler.distribution import Distribution
 from switchflow.sampler.encodings.columns import Target
 from switchflow.sampler.sampler import Sampler, Seed
@@ -168,3 +168,9 @@ class Posterior(Sampler):
 
     def to_arrays(self) -> Arrays:
         return super().to_arrays() | {f"points_{k}": v for k, v in self.points._asdict().items()}
+
+    @classmethod
+    def from_file(cls, header: Header, arrays: Arrays) -> Self:
+        points = WeightedPoints(*(arrays.pop(f"points_{name}") for name in WeightedPoints._fields))
+        plain = Sampler.from_file(header, arrays)
+        return cls(plain.flow, plain.targets.columns, points, plain.record)

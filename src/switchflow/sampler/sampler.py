@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,10 +12,11 @@ from switchflow.arrays import Floats, Mask, finite, whole_number
 from switchflow.files import PathLike
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
-from switchflow.flow.model_file import Arrays, write_model
+from switchflow.flow.model_file import Arrays, Header, write_model
+from switchflow.sampler.damage import check_columns
 from switchflow.sampler.distribution import Distribution
 from switchflow.sampler.encodings.columns import Given, Target
-from switchflow.sampler.encodings.schema import to_json
+from switchflow.sampler.encodings.schema import from_json, to_json
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
 from switchflow.sampler.inputs import read_rows
 from switchflow.sampler.noise import BASES, entropy
@@ -199,6 +200,13 @@ class Sampler:
     def to_arrays(self) -> Arrays:
         """The members of its model file."""
         return self.flow.to_arrays()
+
+    @classmethod
+    def from_file(cls, header: Header, arrays: Arrays) -> Self:
+        """The inverse of `save`, given what its file holds."""
+        targets, givens = from_json(header["targets"]), from_json(header["givens"])
+        check_columns(targets, givens, record := header["record"])
+        return cls(ConditionalControl.from_arrays(arrays), targets, givens, header["base"], record)
 
     def read_pairs(self, x: Any, given: Any, infinite: bool = False) -> tuple[Floats, Floats, Mask]:
         """The matrices of the rows that have no empty cell, and which rows those are.

@@ -9,7 +9,7 @@ import numpy as np
 
 from switchflow.arrays import Floats, Mask
 from switchflow.sampler.encodings.columns import Given, Target
-from switchflow.sampler.sampler import Sampler
+from switchflow.sampler.protocol import SamplerLike
 from switchflow.tables.blocks import Block
 from switchflow.tables.reading import TableFile
 from switchflow.tables.table import CellError, DataWarning, Table, Text, describe_gaps, is_empty
@@ -25,7 +25,7 @@ class Tally:
     outside: int = 0
     first_outside: str = ""
 
-    def count_outside(self, model: Sampler, y: Floats, block: Block) -> Mask:
+    def count_outside(self, model: SamplerLike, y: Floats, block: Block) -> Mask:
         """Which of a block's contexts lie beyond the training range."""
         cells = model.givens.outside(y)
         if cells.any() and not self.outside:
@@ -114,7 +114,7 @@ def model_blocks(
 
 
 def model_pairs(
-    model: Sampler,
+    model: SamplerLike,
     file: TableFile,
     tally: Tally,
     copies: Sequence[str] = (),

@@ -16,14 +16,15 @@ from switchflow.sampler.calibration.held_out import LEAST_ROWS, HeldOut
 from switchflow.sampler.calibration.ranks import Ranks, rank_rows
 from switchflow.sampler.calibration.report import BINS, LEVELS, Calibration
 from switchflow.sampler.noise import entropy
-from switchflow.sampler.sampler import Sampler, Seed
+from switchflow.sampler.protocol import SamplerLike
+from switchflow.sampler.sampler import Seed
 
 # Keeps our randomness apart from that of a user who simulated the rows with the same seed.
 _STREAM = 0xCA11
 
 
 def check(
-    model: Sampler,
+    model: SamplerLike,
     x: Any,
     given: Any = None,
     *,
@@ -52,7 +53,7 @@ def check(
         tolerance: A flaw fails the model only if it puts a probability off by more than this.
         seed: Fixes the draws.
     """
-    if not isinstance(model, Sampler):
+    if not isinstance(model, SamplerLike):
         raise TypeError(f"check takes a Sampler, not a {type(model).__name__}")
     if not (0 < alpha < 1 and 0 <= tolerance < 1):
         raise ValueError(f"alpha and tolerance must lie between 0 and 1, not {alpha}, {tolerance}")
@@ -87,7 +88,7 @@ def check(
 
 
 def _findings(
-    model: Sampler, held: HeldOut, ranks: Ranks, rng: np.random.Generator
+    model: SamplerLike, held: HeldOut, ranks: Ranks, rng: np.random.Generator
 ) -> tuple[Finding, ...]:
     """The four kinds of test share the chance of a false alarm equally."""
     names, design = model.target_names, held.design
@@ -107,7 +108,7 @@ def _findings(
     return tuple(findings)
 
 
-def _gain_over_baseline(model: Sampler, held: HeldOut) -> tuple[float, float]:
+def _gain_over_baseline(model: SamplerLike, held: HeldOut) -> tuple[float, float]:
     """The gain and its standard error. Taken row by row, it needs only a sample of the rows."""
     possible = np.isfinite(held.log_prob)
     if possible.sum() < LEAST_ROWS or not (design := held.design.where(possible)).folds(2).any():

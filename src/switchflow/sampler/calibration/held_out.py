@@ -17,7 +17,7 @@ from switchflow.data.sources import read_weights, select_groups
 from switchflow.progress import progress
 from switchflow.sampler.calibration.design import Design
 from switchflow.sampler.inputs import read_rows
-from switchflow.sampler.sampler import Sampler
+from switchflow.sampler.protocol import SamplerLike
 from switchflow.sampler.streams import MeanScore, Tally, model_pairs
 from switchflow.tables.frames import collected, named_columns, to_table
 from switchflow.tables.reading import TableFile
@@ -46,7 +46,7 @@ class HeldOut:
 
     def __init__(
         self,
-        model: Sampler,
+        model: SamplerLike,
         x: Any,
         given: Any,
         weights: Any,
@@ -92,7 +92,7 @@ class HeldOut:
         return self.design.where(possible).error(self.log_prob[possible])
 
     def _from_file(
-        self, model: Sampler, x: Any, given: Any, weights: Any, groups: Any
+        self, model: SamplerLike, x: Any, given: Any, weights: Any, groups: Any
     ) -> Iterator[Batch]:
         if given is not None:
             raise ValueError("a table file holds the context too, so leave `given` out")
@@ -116,7 +116,7 @@ class HeldOut:
         self.tally.warn()
 
     def _from_memory(
-        self, model: Sampler, x: Any, given: Any, weights: Any, groups: Any
+        self, model: SamplerLike, x: Any, given: Any, weights: Any, groups: Any
     ) -> Iterator[Batch]:
         x, given, weights, groups = collected(x, given, weights, groups)
         xs, ys, complete = model.read_pairs(x, given)
@@ -144,7 +144,7 @@ def _weights(weights: Any, named: dict[str, Any], rows: int) -> Floats:
     return values
 
 
-def _grouping(model: Sampler, sample: Rows) -> Grouping | None:
+def _grouping(model: SamplerLike, sample: Rows) -> Grouping | None:
     own: Any = sample.columns
     table: Table = {GROUP: own[GROUP]} if GROUP in own else {}
     table |= dict(zip(model.target_names, own["x"].T, strict=True))
@@ -154,7 +154,7 @@ def _grouping(model: Sampler, sample: Rows) -> Grouping | None:
     return find_groups(replace(sample, columns=table), model.target_names)
 
 
-def _empty_cells(model: Sampler, x: Any, given: Any) -> Counter[str]:
+def _empty_cells(model: SamplerLike, x: Any, given: Any) -> Counter[str]:
     counts = (~np.isfinite(read_rows(x, model.targets.columns, "x")[0])).sum(axis=0).tolist()
     if model.givens.used.any():
         gaps = ~np.isfinite(read_rows(given, model.givens.columns, "given")[0]) & model.givens.used

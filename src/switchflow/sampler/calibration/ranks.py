@@ -12,8 +12,8 @@ from scipy.stats import rankdata
 from switchflow.arrays import Floats
 from switchflow.progress import progress
 from switchflow.sampler.calibration.design import Design
-from switchflow.sampler.distribution import Distribution
 from switchflow.sampler.noise import entropy
+from switchflow.sampler.protocol import DistributionLike
 
 DRAWS = 127
 """Draws that each row is ranked among."""
@@ -44,7 +44,7 @@ class Ranks:
 
 
 def rank_rows(
-    model: Distribution, x: Floats, y: Floats, design: Design, rng: np.random.Generator
+    model: DistributionLike, x: Floats, y: Floats, design: Design, rng: np.random.Generator
 ) -> Ranks:
     """Rank each row of `x` among fresh draws at its row of `y`."""
     (rows, dim), noise = x.shape, entropy(rng)
@@ -68,7 +68,7 @@ def rank_rows(
     return Ranks(ranks[:, :-1], ranks[:, -1], products, expected, variance / rows, excess)
 
 
-def _on_grids(model: Distribution, x: Floats) -> Floats:
+def _on_grids(model: DistributionLike, x: Floats) -> Floats:
     """Values exactly as the model draws them, so that rounding in a file does not break a tie."""
     x = x.copy()
     for j, cells in model.targets.bins.items():
@@ -77,7 +77,7 @@ def _on_grids(model: Distribution, x: Floats) -> Floats:
     return x
 
 
-def _log_density(model: Distribution, points: Floats, y: Floats) -> Floats:
+def _log_density(model: DistributionLike, points: Floats, y: Floats) -> Floats:
     """The density at (rows, k, d) points, at the centre of a cell: enough to order them."""
     rows, count, dim = points.shape
     flat = points.reshape(-1, dim)
