@@ -1,6 +1,7 @@
 """Samplers that the tests of adapters and pictures share."""
 
 import warnings
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -11,6 +12,9 @@ from switchflow.flow.layers import Layer
 from switchflow.sampler.encodings import bijections
 from switchflow.sampler.encodings.bins import Bins, Levels, PointMass, ValueGrid
 from switchflow.sampler.encodings.columns import Category, Constant, Number, Target
+from switchflow.sampler.encodings.folds import Mirror, Wrap
+from switchflow.sampler.encodings.limited import Limit, Limited
+from switchflow.sampler.encodings.periodic import PeriodicTarget
 
 SCALE = bijections.Standard(0.3, 1.7)
 WARPS = {
@@ -41,7 +45,32 @@ CELLS = {
     ),
     "levels": Target("x", (SCALE,), Levels((0.1, 0.7, 5.0)), 0.1, 5.0),
 }
-TARGETS = {name: Target("x", w, None, low, high) for name, (w, low, high) in WARPS.items()} | CELLS
+UNIT, SLOPES = bijections.Standard(0.5, 0.3), np.linspace(-0.3, 0.4, len(WARPS) + 4).tolist()
+TURNING = {"cosine": tuple(SLOPES), "sine": tuple(SLOPES[::-1])}
+BELOW = (Limit("standard", -1),)
+FOLDED = {
+    "mirror": Target("x", (SCALE,), None, 0.3, None, Mirror(0.0, None, 0.1)),
+    "mirror above": Target("x", (SCALE,), None, None, 2.0, Mirror(None, 1.0, 0.1), (False, True)),
+    "mirrors": Target("x", (SCALE,), None, -4.8, 3.7, Mirror(-3.0, 2.0, 0.3)),
+    "periodic": PeriodicTarget("x", (SCALE,), None, 0.0, 6.8, Wrap(-2.0, 2.0, 0.3), **TURNING),
+    "after": Limited(
+        "x", (SCALE,), fold=Mirror(-0.3 / 1.7, None, 0.1), limits=(Limit("standard", 1, True),)
+    ),
+    "share": Limited("x", (UNIT,), None, 0.0, None, Mirror(-5 / 3, 5 / 3, 0.3), limits=BELOW),
+}
+CELLS |= {
+    "hours": PeriodicTarget(
+        "x", (SCALE,), Bins(ValueGrid(0.0, 1.0)), 0.0, 17.0, Wrap(-5.0, 5.0, 0.3), **TURNING
+    ),
+    "capped": replace(
+        FOLDED["share"], bins=Bins(), fold=Mirror(-5 / 3, None, 0.3), end_widths=(0.0, 0.4)
+    ),
+    "successes": Limited(
+        "x", (UNIT,), Bins(ValueGrid(0.0, 1.0)), 0.0, limits=BELOW, end_widths=(0.2, 0.2)
+    ),
+}
+TARGETS = {name: Target("x", w, None, low, high) for name, (w, low, high) in WARPS.items()}
+TARGETS |= FOLDED | CELLS
 GIVENS = [
     *(Number(name, w, 0.2, 6.0) for name, (w, _, _) in WARPS.items()),
     Constant("year", 2009.0, 2009.0),
@@ -64,7 +93,7 @@ def random_sampler(*kinds):
     w, a = rng.normal(0, 0.3, (12, dim)), rng.normal(size=(12, dim))
     pieces = sf.Control(w, a, rng.normal(size=12), rng.uniform(0.2, 1, 12))
     flow = ConditionalControl(pieces, rng.normal(0, 0.1, (width + 10, 12)), layers)
-    targets = [Target(**vars(TARGETS[kind]) | {"name": f"x{j}"}) for j, kind in enumerate(kinds)]
+    targets = [replace(TARGETS[kind], name=f"x{j}") for j, kind in enumerate(kinds)]
     return sf.Sampler(flow, targets, GIVENS)
 
 

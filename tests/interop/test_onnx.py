@@ -26,7 +26,7 @@ def draws(model, noise, given):
 def expected(model, noise, contexts):
     return np.array(
         [
-            model.decode(model.control_at(y)(z[None]))[0]
+            model.decode(model.control_at(y)(z[None]), y)[0]
             for z, y in zip(noise, contexts, strict=True)
         ]
     )

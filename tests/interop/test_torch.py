@@ -42,7 +42,7 @@ def test_values_are_the_samplers_with_and_without_gradients(kind, others):
         torch.testing.assert_close(at.log_prob(x.float()), torch.tensor(rounded).float())
 
 
-@pytest.mark.parametrize("kind", models.WARPS)
+@pytest.mark.parametrize("kind", models.WARPS | models.FOLDED)
 def test_pointwise_gradients_match_differences(kind):
     flow = Flow(models.random_sampler(kind, "standard"), smoothing=0)
     y = torch.tensor(models.random_contexts(2))

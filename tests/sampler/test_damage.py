@@ -13,6 +13,7 @@ from tests import models
 
 RELEASED = sorted((Path(__file__).parents[1] / "files").glob("v*/*.npz"))
 MODELS = {
+    "folds": lambda: models.random_sampler("mirrors", "hours", "after", "capped"),
     "every encoding": lambda: models.random_sampler("walls", "gaps", "masses", "levels", "counts"),
     "one target": lambda: models.random_sampler("reach"),
     "from a density": models.boxed,

@@ -21,7 +21,7 @@ def test_useless_context_columns_cost_little():
     assert excess.mean() < 0.25
 
 
-def test_many_bounded_targets_get_walls_that_the_initialisation_can_use():
+def test_many_bounded_targets_need_little_training():
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, (6_000, 10))
     y = rng.normal(x, 0.3)
@@ -37,8 +37,9 @@ def test_the_initialisation_finds_a_chain_in_any_column_order():
         links.append(np.sin(2 * links[-1]) + 0.3 * rng.normal(size=3_000))
     u = np.column_stack(links)[:, [3, 0, 5, 1, 4, 2]]
     start = Initialisation.fit(u, np.empty((3_000, 0)), np.ones(3_000))
-    assert start.log_det == pytest.approx(-5 * np.log(0.3), abs=0.1)
-    assert_allclose(start.residuals(u, np.empty((3_000, 0))).std(axis=0), 1)
+    residuals, log_det = start.residuals(u, np.empty((3_000, 0)))
+    assert_allclose(log_det, -5 * np.log(0.3), atol=0.1)
+    assert_allclose(residuals.std(axis=0), 1)
 
 
 def test_linear_gaussian_posterior_is_recovered():

@@ -40,7 +40,7 @@ def test_bounds_hold_by_construction(rng):
     x = rng.random((ROWS, 10))
     model = sf.fit(x, x + 0.05 * rng.normal(size=x.shape), bounds=[(0, 1)] * 10)
     draws = model.sample(20_000, np.full(10, 1.2), seed=0)
-    assert 0 <= draws.min() <= draws.max() <= 1
+    assert 0 < draws.min() <= draws.max() < 1
     assert np.median(draws) > 0.95
     assert np.isfinite(model.log_prob(draws, np.full(10, 1.2))).all()
     assert model.log_prob(np.r_[1.001, np.full(9, 0.5)], np.full(10, 0.5)) == -np.inf
@@ -51,9 +51,7 @@ def test_bounded_density_integrates_to_one(rng, bounds):
     x = rng.random(ROWS)
     x[:2] = 0, 1
     model = sf.fit(x, x + 0.05 * rng.normal(size=ROWS), bounds=[bounds], effort=0.3)
-    # At the edge of the contexts, a few hundredths of the mass may lie very near the wall.
-    near = np.geomspace(1e-15, 1e-3, 4_000)
-    grid = np.unique(np.r_[np.linspace(-0.5, 1.5, 400_000), -near, near, 1 - near, 1 + near])
+    grid = np.linspace(-0.5, 1.5, 20_001)
     for y in (0.0, 0.5, 1.05):
         assert np.trapezoid(np.exp(model.log_prob(grid, [y])), grid) == pytest.approx(1, abs=0.01)
     assert np.isfinite(model.log_prob([0.0, 1.0], [0.0, 1.0])).all()

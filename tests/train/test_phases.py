@@ -33,7 +33,7 @@ def dataset(x, y, weights=None, columns=None):
     targets = TargetColumns([Target(f"x{j}", ()) for j in range(x.shape[1])])
     givens = ContextColumns(columns or [Number(f"y{j}", (), -9, 9) for j in range(y.shape[1])])
     weights = np.ones(len(x)) if weights is None else weights
-    return Dataset(x, y, weights, np.arange(len(x)), targets, givens)
+    return Dataset(x, y, weights, np.arange(len(x)), targets, givens, x[:, :0])
 
 
 def with_new_rows(rows, sizes, rng, surrogates=1):

@@ -7,7 +7,7 @@ import typer
 
 from switchflow.cli.fit_files import FitFiles
 from switchflow.cli.messages import note, say
-from switchflow.cli.options import parse_interval, parse_pairs
+from switchflow.cli.options import parse_bounds, parse_pairs
 from switchflow.cli.tables import (
     Groups,
     NoGroups,
@@ -36,7 +36,11 @@ def fit(
     ],
     bounds: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=LOW:HIGH", help="Bounds of targets. Leave an end out if open."),
+        typer.Option(
+            metavar="NAME=LOW:HIGH",
+            help="Bounds of targets: numbers or columns. An end that is left out may be "
+            "inferred; inf keeps it open.",
+        ),
     ] = None,
     weights: Weights = None,
     groups: Groups = None,
@@ -45,7 +49,8 @@ def fit(
         list[str] | None,
         typer.Option(
             metavar="NAME=KIND",
-            help="Override a column's encoding: linear, log, heavy, continuous, grid or category.",
+            help="Override a column's encoding: linear, log, heavy, continuous, grid, category or "
+            "periodic.",
         ),
     ] = None,
     effort: Annotated[float, typer.Option(help="Scales the training time.")] = 1.0,
@@ -81,7 +86,7 @@ def fit(
     if not 0 < effort < float("inf"):
         raise ValueError(f"--effort must be a positive number, not {effort}")
     limits = parse_pairs(bounds, "--bounds", "mass=0:")
-    intervals = {spec: parse_interval(text, "--bounds") for spec, text in limits.items()}
+    intervals = {spec: parse_bounds(text) for spec, text in limits.items()}
     kinds = parse_pairs(encoding, "--encoding", "year=category")
     grouping = read_groups(groups, no_groups)
 

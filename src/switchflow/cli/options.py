@@ -28,6 +28,14 @@ def parse_interval(text: str, option: str) -> tuple[float | None, float | None]:
     return low, high
 
 
+def parse_bounds(text: str) -> tuple[str | None, str | None]:
+    """`low:high`, each a number or a column's name. An end that is left out is None."""
+    if text.count(":") != 1:
+        raise ValueError(f"--bounds needs low:high, such as 0:1 or start:, not {text!r}")
+    low, high = (end.strip() or None for end in text.split(":"))
+    return low, high
+
+
 def parse_domain(boxes: Iterable[str]) -> list[list[tuple[float, float]]]:
     """Each `--domain 0:1,0:2` as a box: a (low, high) per axis."""
     return [[_closed_interval(side) for side in box.split(",")] for box in boxes]

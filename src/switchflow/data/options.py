@@ -1,12 +1,13 @@
 """The caller's `bounds` and `encodings`, checked against the columns, and the stated limits."""
 
 from collections.abc import Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import numpy as np
 
 from switchflow.tables.frames import to_array
-from switchflow.tables.table import listed, require_names
+from switchflow.tables.table import listed, parse_number, require_names
 
 MAX_TARGETS = 256
 MAX_CONTEXT_WIDTH = 10_000
@@ -15,10 +16,13 @@ MAX_POINT_MASSES = 64
 MIN_ROWS = 10
 
 FORCED_KINDS = ("linear", "log", "heavy")
-GIVEN_KINDS = ("auto", *FORCED_KINDS, "category")
-TARGET_KINDS = ("auto", *FORCED_KINDS, "continuous", "grid")
+GIVEN_KINDS = ("auto", *FORCED_KINDS, "category", "periodic")
+TARGET_KINDS = ("auto", *FORCED_KINDS, "continuous", "grid", "periodic")
 
 Limits = tuple[float | None, float | None]
+"""A low and a high end. None leaves it to the fit; an infinity says that there is none."""
+Ends = tuple[float | str | None, float | str | None]
+"""The same, where an end may also be the name of a column."""
 
 
 def check_sizes(targets: Sequence[str], givens: Sequence[str]) -> None:
@@ -37,10 +41,12 @@ def check_sizes(targets: Sequence[str], givens: Sequence[str]) -> None:
         )
 
 
-def read_bounds(bounds: Any, targets: Sequence[str]) -> dict[str, Limits]:
-    """A (low, high) for every target, with None where it is open."""
-    if bounds is None:
-        bounds = {}
+def read_bounds(
+    bounds: Any, targets: Sequence[str], givens: Sequence[str], kinds: Mapping[str, str]
+) -> dict[str, Ends]:
+    """A (low, high) for every target, and for every periodic context column."""
+    if bounds is None or bounds is False:
+        bounds = {} if bounds is None else dict.fromkeys(targets, (-np.inf, np.inf))
     if not isinstance(bounds, Mapping):
         pairs = list(bounds)
         if len(pairs) == 2 and all(np.ndim(end) == 0 for end in pairs) and len(targets) == 1:
@@ -52,9 +58,26 @@ def read_bounds(bounds: Any, targets: Sequence[str]) -> dict[str, Limits]:
             )
         bounds = dict(zip(targets, pairs, strict=True))
     named = {str(name): pair for name, pair in bounds.items()}
-    if unknown := [name for name in named if name not in targets]:
-        raise ValueError(f"bounds names {listed(unknown)}, but the targets are {listed(targets)}")
-    return {name: _limits(name, named.get(name)) for name in targets}
+    periodic = [name for name, kind in kinds.items() if kind == "periodic"]
+    if unknown := [name for name in named if name not in (*targets, *periodic)]:
+        raise ValueError(
+            f"bounds names {listed(unknown)}, but the targets are {listed(targets)}"
+            + "; a context column has bounds only if it is periodic" * (unknown[0] in givens)
+        )
+    numbers = [n for n in (*targets, *givens) if kinds.get(n) not in ("category", "periodic")]
+    ends = {name: _ends(name, named.get(name), numbers) for name in (*targets, *periodic)}
+    for name in periodic:
+        if not all(isinstance(end, float) and np.isfinite(end) for end in ends[name]):
+            raise ValueError(
+                f"{name!r} is periodic, so its bounds must be a period, as (0, 360) is"
+            )
+    return _without_cycles(ends)
+
+
+def constant_ends(ends: Ends) -> Limits:
+    """The ends that are numbers."""
+    low, high = (None if isinstance(end, str) else end for end in ends)
+    return low, high
 
 
 def read_kinds(
@@ -72,14 +95,44 @@ def read_kinds(
     return kinds
 
 
-def _limits(name: str, pair: Any) -> Limits:
+def _ends(name: str, pair: Any, columns: Sequence[str]) -> Ends:
     if pair is None:
         return None, None
-    ends = to_array(pair, f"the bounds of {name!r}")
-    if ends.shape != (2,):
+    ends = pair if isinstance(pair, list | tuple) else to_array(pair, f"the bounds of {name!r}")
+    if np.shape(ends) != (2,):
         raise ValueError(f"the bounds of {name!r} must be a pair (low, high), not {pair!r}")
-    low = -np.inf if ends[0] is None else float(ends[0])
-    high = np.inf if ends[1] is None else float(ends[1])
-    if not low < high:
+    low, high = (_end(name, end, columns) for end in ends)
+    least, most = constant_ends((low, high))
+    in_order = (-np.inf if least is None else least) < (np.inf if most is None else most)
+    if not in_order or (low is not None and low == high):
         raise ValueError(f"the bounds of {name!r} must have low < high, not ({low}, {high})")
-    return low if np.isfinite(low) else None, high if np.isfinite(high) else None
+    return low, high
+
+
+def _end(name: str, end: Any, columns: Sequence[str]) -> float | str | None:
+    if not isinstance(end, str):
+        return None if end is None else float(end)
+    if (number := parse_number(end)) is not None:
+        return number
+    if end not in columns or end == name:
+        others = listed([column for column in columns if column != name]) or "none"
+        raise ValueError(
+            f"a bound of {name!r} is {end!r}, which is neither a number nor another numeric column "
+            f"of the model; those are {others}"
+        )
+    return str(end)
+
+
+def _without_cycles(bounds: dict[str, Ends]) -> dict[str, Ends]:
+    """Where two targets name each other, as a start and its end may, the later keeps the limit."""
+    for name, (low, high) in bounds.items():
+        below = isinstance(low, str) and bounds.get(low, (None, None))[1] == name
+        above = isinstance(high, str) and bounds.get(high, (None, None))[0] == name
+        bounds[name] = None if below else low, None if above else high
+    reads = {name: [end for end in ends if isinstance(end, str)] for name, ends in bounds.items()}
+    try:
+        TopologicalSorter(reads).prepare()
+    except CycleError as error:
+        names = listed(error.args[1][1:])
+        raise ValueError(f"the bounds of {names} name each other in a circle") from None
+    return bounds

@@ -11,9 +11,10 @@ import numpy as np
 
 from switchflow.arrays import Floats, Integers
 from switchflow.data.arguments import Names, Roles, are_given, in_memory, is_names
+from switchflow.data.bounds import within_bounds
 from switchflow.data.groups import GROUP, group_column
 from switchflow.data.hashing import hash_rows
-from switchflow.data.options import Limits, check_sizes, read_bounds, read_kinds
+from switchflow.data.options import Ends, check_sizes, read_bounds, read_kinds
 from switchflow.data.rows import Rows
 from switchflow.tables.table import (
     CellError,
@@ -54,7 +55,7 @@ class TableSource:
     """
 
     roles: Roles
-    bounds: dict[str, Limits]
+    bounds: dict[str, Ends]
     kinds: dict[str, str]
     blocks: Callable[[ProcessGroup], Iterator[RawBatch]]
     outline: Callable[[], object]
@@ -78,7 +79,8 @@ class TableSource:
             roles = select_columns(file, target, given, weights, grouping)
         else:
             table, roles = in_memory(x, given, target, weights, groups)
-        bounds, kinds = read_bounds(bounds, roles.targets), read_kinds(kinds, *roles[:2])
+        kinds = read_kinds(kinds, *roles[:2])
+        bounds = read_bounds(bounds, roles.targets, roles.givens, kinds)
         if file:
             labels = [name for name, kind in kinds.items() if kind == "category"]
             file = file.with_text(labels + [name for name in grouping if name not in roles.names])
@@ -105,14 +107,8 @@ class TableSource:
         for name, column in columns.items():
             if (empty := is_empty(column)).any():
                 gaps[name], kept = int(empty.sum()), kept & ~empty
-        for name, (low, high) in self.bounds.items():
-            if (low, high) == (None, None):
-                continue
-            values, columns[name] = columns[name], np.clip(columns[name], low, high)
-            # A bound such as 0.1 and a float32 value on it differ by rounding.
-            if (wrong := kept & ~np.isclose(values, columns[name], rtol=2e-7, atol=0)).any():
-                problem = f"{values[wrong][0]:.6g} is outside its bounds ({low}, {high})"
-                raise CellError(wrong.argmax(), name, problem)
+        for name in targets:
+            columns[name] = within_bounds(name, self.bounds[name], columns, kept)
         if GROUP in table:
             columns[GROUP] = table[GROUP]
         rows = Rows(columns, weights, places)

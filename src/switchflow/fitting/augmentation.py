@@ -36,6 +36,7 @@ def redrawn_columns(rows: Dataset) -> Mask:
     shares = (np.unique(column, return_counts=True)[1] / len(rows) for column in rows.y.T)
     levels = np.array([1 / (share @ share) for share in shares])
     levels[[column.width != 1 for column in rows.givens.columns]] = 0
+    levels[[name in rows.targets.limiting for name in rows.givens.names]] = 0
     varied = levels >= min(len(rows) / 4, 1_000)
     # One column is too little for the network to know a row by.
     ordinary = ~_holds_a_sentinel(rows.y[:, varied])
@@ -80,7 +81,7 @@ class Surrogate:
         x = rows.y[:, self.redrawn]
         y = np.hstack([self._own.transform(rows.x), rows.y[:, ~self.redrawn]])
         as_they_are = TargetColumns([Target(f"y{j}", ()) for j in range(x.shape[1])])
-        return Dataset(x, y, rows.weights, rows.places, as_they_are, self._givens)
+        return Dataset(x, y, rows.weights, rows.places, as_they_are, self._givens, x[:, :0])
 
 
 def augmented(

@@ -64,15 +64,17 @@ def fit(
             a table file, a folder of them or a `TableFile`, which need not fit in memory.
         given: The context, in the same forms, with numbers or text; or names of columns of `x`.
         target: The columns of `x` to draw. By default, all that no other argument names.
-        bounds: A (low, high) for each target, or a dictionary of them by name. None or an infinity
-            leaves an end open.
+        bounds: A (low, high) for each target, or a dictionary of them by name. An end is a
+            number or the name of another column. None leaves it open, unless the rows show a limit;
+            an infinity leaves it open even then, as False does for all.
         weights: How much each row counts, or the name of the column of `x` that says so.
         groups: Which rows belong together, as a subject's visits do: a label for each row, or the
             name of a column of `x`, or of several. Each group is held out whole, so that the
             model and its recorded score hold on new groups. By default the fit looks for groups,
             and names those that it finds in a `DataWarning`. False says the rows are independent.
         encodings: Overrides by column name: "linear", "log" or "heavy" for any numeric column,
-            "continuous" or "grid" for a target, "category" for a context column.
+            "continuous" or "grid" for a target, "category" for a context column, and "periodic"
+            for either, with the period as its `bounds`.
         effort: Scales the training time. More can gain accuracy on hard problems.
         seed: Fixes the fit.
         checkpoint: A file in which a long or interrupted fit keeps its state. It is left in place.
@@ -129,7 +131,7 @@ def fit(
 
 
 def _options(source: TableSource) -> dict[str, Any]:
-    bounds = {name: ends for name, ends in source.bounds.items() if ends != (None, None)}
+    bounds = {name: str(ends) for name, ends in source.bounds.items() if ends != (None, None)}
     names = {"targets": source.roles.targets, "context": source.roles.givens}
     return names | {"bounds": bounds, "encodings": source.kinds, "independent": source.independent}
 

@@ -22,7 +22,8 @@ def streamed(
 ) -> Iterator[Lots]:
     """Shuffle as many training rows as the steps will use, each worker those of its own share."""
     dim, used = setup.rows.x.shape[1], setup.sizes.steps * setup.sizes.batch
-    with Shuffle(dim + setup.rows.y.shape[1] + 1, source.in_memory) as shuffle:
+    splits = np.cumsum([dim, setup.rows.y.shape[1], setup.rows.limits.shape[1]])
+    with Shuffle(int(splits[-1]) + 1, source.in_memory) as shuffle:
         rows, rng = (
             _training_rows(source, table, setup, group),
             np.random.default_rng([seed, group.rank]),
@@ -34,8 +35,8 @@ def streamed(
             own = -(-size * kept[group.rank] // sum(kept))
             packed = np.concatenate(group.all_gather(lambda: shuffle.chunk(index, own)))
             order = np.random.default_rng([seed, index, 1]).permutation(len(packed))[:size]
-            x, y, weights = np.split(packed.take(order, axis=0), [dim, -1], axis=1)
-            return replace(setup.rows, x=x, y=y, weights=weights[:, 0], places=order)
+            x, y, limits, weights = np.split(packed.take(order, axis=0), splits, axis=1)
+            return replace(setup.rows, x=x, y=y, limits=limits, weights=weights[:, 0], places=order)
 
         yield lot
 
@@ -48,7 +49,9 @@ def _training_rows(
         for rows in (part.rows for part in source.parts(group) if len(part.rows)):
             encoded = Dataset.of(rows, setup.rows.targets, setup.rows.givens)
             keys = setup.grouping.of(rows) if setup.grouping else copy_keys(encoded, setup.varied)
-            packed = np.column_stack([encoded.x, encoded.y, table.normalised(rows.weights)])
+            packed = np.column_stack(
+                [encoded.x, encoded.y, encoded.limits, table.normalised(rows.weights)]
+            )
             yield packed[held.take(held.searchsorted(keys), mode="clip") != keys]
             count += len(rows)
             advance(len(rows))

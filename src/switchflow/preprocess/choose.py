@@ -1,20 +1,31 @@
 """The encodings of a table's columns, and the choice for a context column."""
 
 from functools import partial
+from typing import cast
 
 import numpy as np
 
 from switchflow.arrays import Floats, Integers
 from switchflow.data.groups import Grouping
-from switchflow.data.options import FORCED_KINDS, MAX_CATEGORIES, MAX_CONTEXT_WIDTH
+from switchflow.data.options import (
+    FORCED_KINDS,
+    MAX_CATEGORIES,
+    MAX_CONTEXT_WIDTH,
+    Ends,
+    constant_ends,
+)
 from switchflow.data.rows import Rows
 from switchflow.data.sources import TableSource
 from switchflow.preprocess import shapes
 from switchflow.preprocess.clustered import cluster_indicators
 from switchflow.preprocess.degenerate import is_constant, refuse_degenerate
-from switchflow.preprocess.sharpness import local_spread
+from switchflow.preprocess.folding import with_folds
+from switchflow.preprocess.limited import choose_limited
+from switchflow.preprocess.limits import find_limits
+from switchflow.preprocess.periodic import choose_periodic
 from switchflow.preprocess.target import Guide, choose_target
-from switchflow.sampler.encodings.columns import Category, Constant, Given, Number
+from switchflow.sampler.encodings.columns import Category, Constant, Given, Number, Target
+from switchflow.sampler.encodings.periodic import PeriodicNumber
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
 from switchflow.sampler.inputs import table_matrix
 from switchflow.tables.dates import TimeFormat
@@ -42,7 +53,12 @@ def choose_encodings(
     rng = np.random.default_rng(0)
     rows = _weighted_rows(weights, rng)
     givens = ContextColumns(
-        [choose_given(name, y[name], rows, kinds.get(name, "auto")) for name in y]
+        [
+            PeriodicNumber(name, *_period(bounds[name]))
+            if name in bounds
+            else choose_given(name, y[name], rows, kinds.get(name, "auto"))
+            for name in y
+        ]
     )
     if givens.width > MAX_CONTEXT_WIDTH:
         raise ValueError(
@@ -52,18 +68,32 @@ def choose_encodings(
     values = {name: as_numbers(column, name) for name, column in x.items()}
     contexts = table_matrix(sample.columns, givens.columns)
     refuse_degenerate(values, contexts, givens)
-    encoded, local = givens.encode(contexts[rows]), 1.0
-    if any(limits != (None, None) for limits in bounds.values()):
-        local = local_spread(np.column_stack([column[rows] for column in values.values()]), encoded)
-    clusters = cluster_indicators([column[rows] for column in values.values()], encoded)
-    guide = Guide(rows, _basis(np.hstack([encoded, clusters])), local, len(values))
+    inputs, raw = givens.encode(contexts[rows]), dict(zip(givens.names, contexts.T, strict=True))
+    clusters = cluster_indicators([column[rows] for column in values.values()], inputs)
+    guide = Guide(rows, _basis(np.hstack([inputs, clusters])))
     if grouping:
         guide = guide._replace(once=partial(grouping.once, sample))
-    targets = [
-        choose_target(name, column, guide, bounds[name], kinds.get(name, "auto"), rng)
-        for name, column in values.items()
-    ]
-    return TargetColumns(targets), givens
+    plain = {name: column for name, column in values.items() if kinds.get(name) != "periodic"}
+    numbers = {c.name: raw[c.name] for c in givens.columns if isinstance(c, Number)}
+    limits = find_limits(plain, numbers, bounds)
+
+    def choose(name: str) -> Target:
+        ends, kind = constant_ends(bounds[name]), kinds.get(name, "auto")
+        if kind == "periodic":
+            by_context = guide._replace(basis=_basis(inputs))
+            return choose_periodic(name, values[name], _period(bounds[name]), by_context, inputs)
+        if limits[name]:
+            return choose_limited(name, raw | values, limits[name], guide, ends, kind, rng)
+        return choose_target(name, values[name], guide, ends, kind, rng)
+
+    targets = TargetColumns([choose(name) for name in values])
+    known = np.column_stack([inputs, *(raw[name][rows] for name in targets.limiting)])
+    matrix = np.column_stack([column[rows] for column in values.values()])
+    return with_folds(targets, matrix, known, givens.width, guide.basis), givens
+
+
+def _period(ends: Ends) -> tuple[float, float]:
+    return cast("tuple[float, float]", ends)
 
 
 def _weighted_rows(weights: Floats, rng: np.random.Generator) -> Integers:

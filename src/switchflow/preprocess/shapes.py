@@ -24,15 +24,11 @@ Chain = tuple[Bijection, ...]
 # Gaussian shape, only a workable range, and a bijection would bend a straight-line relation.
 TARGET_CREDIT = 0.05
 CONTEXT_CREDIT = 0.25
-_WALL_CREDIT = 0.4
-_FEW_TARGETS = 4
 _SIGN_CREDIT = 0.03
 # A value is an outlier this many times further from the median than 99% of the others.
 _OUTLIER = 10
-# The widths of a bound's wall to try, over the column's spread. The plainest is this share of the
-# conditional spread: a wall wider than that bends its shape.
-WALL_WIDTHS = (0.04, 0.12, 0.35, 1.0, 10.0)
-PLAIN_WALL = 0.08
+# Values pile up at a bound if this share of them lies four times nearer than even ones would.
+_PILED_SHARE = 0.05
 
 
 def core_rows(values: Floats) -> Mask:
@@ -45,15 +41,10 @@ def core_rows(values: Floats) -> Mask:
 
 
 def candidates(
-    values: Floats, kind: str, low: float | None = None, high: float | None = None, local: float = 1
+    values: Floats, kind: str, low: float | None = None, high: float | None = None
 ) -> list[Chain]:
-    """The bijections to try on a column, the plainest first. Each opens the bounds that are given.
-
-    `local` is the spread of the conditional distribution, over that of the column.
-    """
-    if low is not None or high is not None:
-        return list(_bounded(values, kind, low, high, (PLAIN_WALL * local, *WALL_WIDTHS)))
-    skewed = [*_from_an_end(values, +1), *_from_an_end(values, -1)]
+    """The bijections to try on a column with those bounds, the plainest first."""
+    skewed = [*_from_an_end(values, +1), *_from_an_end(values, -1), *_bounded(values, low, high)]
     heavy = list(_from_the_middle(values))
     forced: dict[str, list[Chain]] = {"linear": [()], "log": skewed, "heavy": heavy}
     return forced.get(kind, [(), *heavy, *skewed])
@@ -71,27 +62,19 @@ def best_bijections(
     options: list[Chain],
     credit: float,
     basis: Floats | None = None,
-    targets: int = 1,
 ) -> Chain:
     """The option with the best Gaussian likelihood, Jacobian included. The first is favoured.
 
     With an orthonormal `basis` of regressors, it is the likelihood of what they leave unexplained.
-    `targets` is the number of columns that will share the flow.
     """
     scores = np.empty(len(options))
     for i, bijections in enumerate(options):
         mapped, log_slope = chain_with_log_slope(np, bijections, values)
-        residual = centred = mapped - mapped.mean()
+        residual = mapped - mapped.mean()
         if basis is not None:
-            residual = centred - basis @ (basis.T @ centred)
+            residual = residual - basis @ (basis.T @ residual)
         scores[i] = np.mean(log_slope) - np.log(_spread(residual))
-        if i == 0 and bijections:
-            # Where regression explains little, a wide wall wins merely by making a flat prior look
-            # Gaussian, and it bends the thin shapes that the flow would go on to find. But a flow
-            # with many targets has too few pieces to straighten all their narrow walls.
-            unexplained = (_spread(residual) / _spread(centred)) ** 2
-            scores[i] += _WALL_CREDIT * (0.04 + unexplained) * min(_FEW_TARGETS / targets, 1) ** 2
-        elif i == 0:
+        if i == 0:
             scores[i] += credit
         elif not options[0] and isinstance(bijections[0], Log | InverseSoftplus):
             scores[i] += _SIGN_CREDIT
@@ -151,32 +134,16 @@ def _margin(values: Floats, *bounds: float) -> float:
     return float(min(np.quantile(distance, 0.001), np.ptp(values) / 1000))
 
 
-def _bounded(
-    values: Floats, kind: str, low: float | None, high: float | None, shares: tuple[float, ...]
-) -> Iterator[Chain]:
-    spread = _spread(values - values.mean())
-    if low is not None and high is not None:
-        widths = sorted(
-            {max(min(share * spread, 3 * (high - low)), (high - low) / 400) for share in shares}
-        )
-        opened: list[Chain] = [
-            (SoftLogit(low, high, width, _margin(values, low, high)),) for width in widths
-        ]
-    else:
-        bound, side = (low, 1) if high is None else (high, -1)
-        assert bound is not None
-        opened = [
-            (InverseSoftplus(bound, side, share * spread, _margin(values, bound)),)
-            for share in shares
-        ]
-        opened.append((_log(values, bound, side),))
-    if kind == "linear":
-        yield opened[0]
-    elif kind == "log":
-        yield opened[-1]
-    else:
-        if kind != "heavy":
-            yield from opened
-        for further in candidates(chain_forward(np, opened[0], values), kind):
-            if further:
-                yield (*opened[0], *further)
+def _bounded(values: Floats, low: float | None, high: float | None) -> Iterator[Chain]:
+    """Logarithms, for values that span decades towards one bound or towards both."""
+    for bound, side in ((low, +1), (high, -1)):
+        if bound is not None:
+            yield (_log(values, bound, side),)
+    if low is None or high is None:
+        return
+    span, rounding = high - low, 1e-12 * max(abs(low), abs(high))
+    gaps = np.quantile([values - low, high - values], _PILED_SHARE, axis=1)
+    if gaps.max() < span * _PILED_SHARE / 4:
+        # A logit between points just outside the bounds, which leaves them a finite density.
+        for below, above in (gaps.clip(rounding), (gaps / 100).clip(rounding)):
+            yield (SoftLogit(float(low - below), float(high + above), 3 * span, rounding),)

@@ -13,7 +13,7 @@ from switchflow.sampler.encodings.bijections import Asinh, Gap, Log, Standard, c
 from switchflow.sampler.encodings.bins import Bins, Levels, dequantise
 from switchflow.sampler.encodings.columns import Target
 
-# A bound this many ranges from the data needs no wall, and would cost the values their digits.
+# A bound this many ranges from the data shapes nothing, and would cost the values their digits.
 _DISTANT = 100
 # With this many rows on their last value, the data end there and do not tail off.
 _FIRM_END = 12
@@ -24,8 +24,6 @@ class Guide(NamedTuple):
 
     rows: Integers
     basis: Floats | None
-    local_spread: float
-    targets: int
     once: Callable[[Floats], Floats] = np.asarray
     """A column's values, with those that merely stay put within a group of rows counted once."""
 
@@ -35,6 +33,7 @@ def choose_target(
 ) -> Target:
     """Bins for the repeated values, if any, and then bijections for the line that they lie on."""
     bins = _bins(name, guide.once(values), _near(limits, values), kind)
+    may_infer, limits = limits == (None, None), _finite(limits)
     line, (low, high), walls, credit = values, limits, limits, shapes.TARGET_CREDIT
     gaps: shapes.Chain = ()
     if bins:
@@ -50,14 +49,12 @@ def choose_target(
     core = weighted[shapes.core_rows(weighted)]
     # A few outliers must not decide the shape: they get tails of their own.
     trimmed = weighted.clip(core.min(), core.max())
-    options, signed = shapes.candidates(trimmed, kind, *walls, guide.local_spread), []
+    options, signed = shapes.candidates(trimmed, kind, *walls), []
     side = 1 if values.min() > 0 else -1 if values.max() < 0 else 0
-    if side and not bins and walls == (None, None) and kind not in ("linear", "heavy"):
+    if side and not bins and may_infer and kind not in ("linear", "heavy"):
         signed = shapes.one_signed_candidates(trimmed, side)
     credit *= kind not in FORCED_KINDS
-    bijections = shapes.best_bijections(
-        trimmed, options + signed, credit, guide.basis, guide.targets
-    )
+    bijections = shapes.best_bijections(trimmed, options + signed, credit, guide.basis)
     if bijections in signed:
         low, high = (0.0, high) if side > 0 else (low, 0.0)
     return Target(name, (*gaps, *_finished(bijections, core, line)), bins, low, high)
@@ -72,6 +69,11 @@ def _finished(shape: shapes.Chain, core: Floats, line: Floats) -> shapes.Chain:
     if shapes.core_rows(line).all():
         return bijections
     return shapes.with_reach(shapes.with_tails(bijections, core, 1.0), line, 1.0)
+
+
+def _finite(limits: Limits) -> Limits:
+    low, high = (end if end is not None and np.isfinite(end) else None for end in limits)
+    return low, high
 
 
 def _near(limits: Limits, values: Floats) -> Limits:
@@ -108,7 +110,7 @@ def _gaps(bins: Bins, x: Floats) -> shapes.Chain:
 
 
 def _support(bins: Bins | Levels, limits: Limits) -> tuple[Limits, Limits]:
-    """The ends of the column's support, and the bounds that are left for a bijection to open."""
+    """The ends of the column's support, and the bounds that are left on the line of its bins."""
     if isinstance(bins, Levels):
         return (bins.values[0], bins.values[-1]), (None, None)
     low, high = limits

@@ -26,6 +26,8 @@ _RULES: dict[str, Callable[[Any], bool]] = {
     "side": lambda side: abs(side) == 1,
     "values": lambda values: len(values) > 0 and _increases(values),
     "masses": lambda masses: _increases([mass.value for mass in masses]),
+    "inferred": lambda flags: isinstance(flags, bool) or len(flags) == 2,
+    "end_widths": lambda widths: len(widths) == 2 and min(widths) >= 0,
     "labels": lambda labels: 0 < len(labels) == len(set(labels)),
 }
 _annotations: Any = cache(get_type_hints)
@@ -37,6 +39,9 @@ def check_columns(targets: Any, givens: Any, record: Any) -> None:
         raise ValueError("its columns are not encodings of targets and of a context")
     if any(len({column.name for column in side}) < len(side) for side in (targets, givens)):
         raise ValueError("two columns have one name")
+    numbers = {column.name for column in (*targets, *givens) if not column.labels}
+    if not all(numbers.issuperset(column.reads) for column in targets):
+        raise ValueError("a target is limited by a column that the model lacks")
     if not isinstance(record, dict):
         raise ValueError("its record is not a dictionary")
     if "nodes" in record:

@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from switchflow.arrays import Floats, Integers
+from switchflow.arrays import Floats, Integers, Mask
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.kernels.threads import for_each_chunk
 from switchflow.sampler.encodings.bijections import chain_forward
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
+from switchflow.sampler.line import Line
 from switchflow.sampler.noise import BLOCK, Base, noise
 
 BIN_POINTS = 64
@@ -38,6 +40,24 @@ class Distribution:
     @property
     def dim(self) -> int:
         return self.flow.pieces.dim
+
+    def contexts(self, y: Floats) -> Floats:
+        """The flow's inputs, followed by the raw values of the columns that limit a target."""
+        inputs, limiting = self.givens.encode(y), self.targets.limiting
+        columns = [self.givens.names.index(name) for name in limiting]
+        return np.hstack([inputs, y[:, columns]]) if columns else inputs
+
+    def broken(self, x: Floats, y: Floats) -> Mask:
+        """Which values lie beyond a limit that was inferred."""
+        if not self.targets.has_inferred_limit:
+            return np.zeros(x.shape, dtype=bool)
+        return _by_chunk(
+            lambda x, y: self.targets.support(x, self._contexts_if_read(y)).broken,
+            *(x, y, np.empty(x.shape, dtype=bool), BLOCK),
+        )
+
+    def _contexts_if_read(self, y: Floats) -> Floats | None:
+        return self.contexts(y) if self.targets.reads_context else None
 
     def draw(self, y: Floats, n: int, entropy: int, first: int, start: int, stop: int) -> Floats:
         """Rows `start` to `stop` of the long table that has n draws for each context.
@@ -83,6 +103,9 @@ class Distribution:
             # A flow on the line is increasing, so it takes quantiles to quantiles.
             # A level at a bin's very top belongs to that bin, whichever way it was rounded.
             levels = q * (1 - 1e-9) if self.targets.bins else q
+            if self.targets.folds:
+                out, rows = np.empty((len(y), len(q), 1)), 1 + BLOCK // max(len(q), 1)
+                return _by_chunk(lambda y, _: self._folded_quantiles(levels, y), y, y, out, rows)
             return self.push(self.base.quantile(levels)[:, None], y)
         z, ranks = self._marginal_noise(), np.ceil(q * MARGINAL_DRAWS).astype(np.int64) - 1
         out = np.empty((len(y), len(q), self.dim))
@@ -98,8 +121,9 @@ class Distribution:
             rows = range(a // n, (b - 1) // n + 1)
             edges = np.arange(rows.start, rows.stop + 1) * n - a
             edges[0], edges[-1] = 0, b - a
-            contexts = self.givens.encode(y[rows.start : rows.stop])
-            self.targets.decode(self.flow.move(source(a, b), contexts, edges)[0], draws[begin:end])
+            contexts = self.contexts(y[rows.start : rows.stop])
+            u = self.flow.move(source(a, b), contexts[:, : self.givens.width], edges)[0]
+            self.targets.decode(u, draws[begin:end], self._for_rows(contexts, np.diff(edges)))
 
         for_each_chunk(work, stop - start, self._chunk(len(y) > 1 and n < 32))
         return draws
@@ -108,49 +132,68 @@ class Distribution:
         """Rows in one thread's chunk: few enough that their encoded contexts stay in the cache."""
         return BLOCK // 8 if many_contexts and self.givens.width > 32 else BLOCK
 
-    def _pull(self, u: Floats, contexts: Floats, repeats: int = 1) -> tuple[Floats, Floats]:
-        """The noise behind encoded points, of which each context has `repeats` in a row."""
-        edges: Integers = np.arange(len(contexts) + 1) * (len(u) if len(contexts) == 1 else repeats)
-        return self.flow.reversed.move(u, contexts, edges, with_log_det=True)
+    def _pull(self, u: Floats, contexts: Floats, edges: Integers) -> tuple[Floats, Floats]:
+        """The noise behind encoded points, and the flow's log density at them."""
+        inputs = contexts[:, : self.givens.width]
+        z, log_det = self.flow.reversed.move(u, inputs, edges, with_log_det=True)
+        return z, self.base.log_density(z) + log_det
 
-    def log_density_at(
+    def _log_flow_density(self, u: Floats, contexts: Floats, owners: Integers) -> Floats:
+        """At encoded points in any order, each with the number of its context."""
+        if len(contexts) == 1:
+            return self._pull(u, contexts, np.array([0, len(u)]))[1]
+        order, scores = owners.argsort(kind="stable"), np.empty(len(u))
+        edges = np.flatnonzero(np.diff(owners[order], prepend=-1, append=-1))
+        scores[order] = self._pull(u[order], contexts[owners[order[edges[:-1]]]], edges)[1]
+        return scores
+
+    def _log_density(
         self, x: Floats, contexts: Floats, repeats: int = 1, fraction: Floats | float = 0.5
     ) -> Floats:
-        """The log density at one place in each row's bin, by default its centre.
+        """The log density at one place in each row's bin. Each context has `repeats` rows."""
+        u, log_jacobian = self.targets.encode(x, fraction, self._for_rows(contexts, repeats))
+        edges = np.arange(len(contexts) + 1) * (len(u) if len(contexts) == 1 else repeats)
+        z, scores = self._pull(u, contexts, edges)
+        if self.targets.folds and len(u):
+            scores = self.targets.folds.images(
+                u, z, scores, lambda v, rows: self._log_flow_density(v, contexts, rows // repeats)
+            ).log_sums(len(u))
+        return scores + log_jacobian
 
-        The contexts are encoded, and each has `repeats` rows of `x`. The support is not checked.
-        """
-        u, log_jacobian = self.targets.encode(x, fraction)
-        z, log_det = self._pull(u, contexts, repeats)
-        return self.base.log_density(z) + log_det + log_jacobian
+    def _for_rows(self, contexts: Floats, repeats: int | Integers) -> Floats | None:
+        """The contexts as the targets' encodings take them, if they take any."""
+        if not self.targets.reads_context:
+            return None
+        return contexts if len(contexts) == 1 else contexts.repeat(repeats, axis=0)
+
+    def log_density_at_centres(self, x: Floats, y: Floats, repeats: int) -> Floats:
+        """`log_prob` with a bin scored at its centre alone. Each context has `repeats` rows."""
+        contexts = self.contexts(y)
+        x, _, log_factor = self.targets.support(x, self._for_rows(contexts, repeats))
+        return _without_nan(self._log_density(x, contexts, repeats) + log_factor)
 
     def _log_mean_density(self, x: Floats, contexts: Floats, fraction: Floats) -> Floats:
         """The log of the density's mean over each row's bin, at the given points of the bin."""
         count, places = len(fraction), np.tile(fraction, (len(x), 1))
-        terms = self.log_density_at(x.repeat(count, axis=0), contexts, count, places).reshape(
-            -1, count
-        )
+        terms = self._log_density(x.repeat(count, axis=0), contexts, count, places)
+        terms = terms.reshape(-1, count)
         peak = terms.max(axis=1)
         return peak + np.log(np.exp(terms - peak[:, None]).mean(axis=1))
 
     def _log_prob(self, x: Floats, y: Floats) -> Floats:
-        contexts = self.givens.encode(y)
-        if self.targets.bins:
-            scores = self._log_prob_of_bins(x, contexts)
-        else:
-            scores = self.log_density_at(x, contexts)
-        # NaN comes only from overflow, at a value too far out to have any density in float64.
-        scores[self.targets.impossible(x) | np.isnan(scores)] = -np.inf
-        return scores
+        contexts = self.contexts(y)
+        x, _, log_factor = self.targets.support(x, contexts)
+        score = self._log_prob_of_bins if self.targets.bins else self._log_density
+        return _without_nan(score(x, contexts) + log_factor)
 
     def _log_prob_of_bins(self, x: Floats, contexts: Floats) -> Floats:
-        low, high = self._encoded_edges(x)
+        low, high = self._encoded_edges(x, contexts)
         wide = (high - low).max(axis=1) > (0 if self.dim == 1 else _NARROW_BIN)
         scores = np.empty(len(x))
-        scores[~wide] = self.log_density_at(x[~wide], _rows(contexts, ~wide))
+        scores[~wide] = self._log_density(x[~wide], _rows(contexts, ~wide))
         if self.dim == 1:
-            ends = self._noise_at(np.hstack([low, high])[wide], _rows(contexts, wide))
-            scores[wide] = self.base.log_mass(*ends.T) - np.log(self.targets.bins[0].unit)
+            masses = self._line(_rows(contexts, wide)).log_mass(low[wide, 0], high[wide, 0])
+            scores[wide] = masses - np.log(self.targets.bins[0].unit)
             return scores
         fraction = even_points(BIN_POINTS, len(self.targets.bins))
         rows = np.flatnonzero(wide)
@@ -160,36 +203,48 @@ class Distribution:
         return scores
 
     def _exact_cdf(self, x: Floats, y: Floats) -> Floats:
-        column = self.targets.columns[0]
+        contexts = self.contexts(y)
+        column = self.targets.at(0, x, contexts)
         if grid := getattr(column.bins, "grid", None):
             # Between two points of a grid, the distribution function keeps the lower one's value.
             x = grid.snap(np, x - grid.spacing * (0.5 - 1e-6))
-        shares = self.base.cdf(self._noise_at(self._encoded_edges(x)[1], self.givens.encode(y)))
-        below, above = column.beyond(x)
+        top = self._encoded_edges(x, contexts)[1][:, 0]
+        shares = self._line(contexts).mass(np.broadcast_to(column.start(), len(x)), top)
+        below, above = column.beyond(x[:, 0])
         if column.low is not None and not column.bins:
-            below |= x == column.low
+            below |= x[:, 0] == column.low
         if column.high is not None:
-            above |= x == column.high
-        return np.where(below, 0.0, np.where(above, 1.0, shares))
+            above |= x[:, 0] == column.high
+        return np.where(below, 0.0, np.where(above, 1.0, shares))[:, None]
 
-    def _encoded_edges(self, x: Floats) -> tuple[Floats, Floats]:
+    def _folded_quantiles(self, q: Floats, y: Floats) -> Floats:
+        contexts = self.contexts(y).repeat(len(q), axis=0)
+        start = self.targets.at(0, np.empty((len(contexts), 1)), contexts).start()
+        u = self._line(contexts).quantile(np.tile(q, len(y)), np.broadcast_to(start, len(contexts)))
+        return self.targets.decode(u[:, None], None, contexts).reshape(len(y), len(q), 1)
+
+    def _line(self, contexts: Floats) -> Line:
+        inputs = contexts[:, : self.givens.width]
+        return Line(self.flow, self.base, self.targets.columns[0].fold, inputs)
+
+    def _encoded_edges(self, x: Floats, contexts: Floats) -> tuple[Floats, Floats]:
         """Both ends of each value's bin on the flow's side."""
         ends = np.empty((2, *x.shape))
-        for j, column in enumerate(self.targets.columns):
+        for j in range(self.dim):
+            column = self.targets.at(j, x, contexts)
             edges = np.array(column.bins.edges(x[:, j]) if column.bins else [x[:, j]] * 2)
             ends[:, :, j] = np.where(
                 np.isinf(edges), edges, chain_forward(np, column.bijections, edges)
             )
         return ends[0], ends[1]
 
-    def _noise_at(self, u: Floats, contexts: Floats) -> Floats:
-        """For one target: the noise behind each entry of (rows, k). Infinities stay as they are."""
-        bounded = np.where(np.isinf(u), 0.0, u)
-        z = self._pull(bounded.reshape(-1, 1), contexts, u.shape[1])[0].reshape(u.shape)
-        return np.where(np.isinf(u), u, z)
-
     def _marginal_noise(self) -> Floats:
         return self.base.quantile(even_points(MARGINAL_DRAWS, self.dim))
+
+
+def _without_nan(scores: Floats) -> Floats:
+    """NaN comes only from overflow, at a value too far out to have any density in float64."""
+    return np.where(np.isnan(scores), -np.inf, scores)
 
 
 def _rows(contexts: Floats, chosen: np.ndarray) -> Floats:
@@ -197,8 +252,8 @@ def _rows(contexts: Floats, chosen: np.ndarray) -> Floats:
 
 
 def _by_chunk(
-    function: Callable[[Floats, Floats], Floats], x: Floats, y: Floats, out: Floats, chunk: int
-) -> Floats:
+    function: Callable[[Floats, Floats], Any], x: Floats, y: Floats, out: np.ndarray, chunk: int
+) -> np.ndarray:
     def work(start: int, stop: int) -> None:
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             out[start:stop] = function(x[start:stop], y if len(y) == 1 else y[start:stop])

@@ -21,7 +21,7 @@ from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
 from switchflow.sampler.inputs import read_rows
 from switchflow.sampler.noise import BASES, entropy
 from switchflow.tables.frames import collected, frame_library, make_frame, named_columns
-from switchflow.tables.table import DataWarning, describe_gaps, refuse_cells
+from switchflow.tables.table import CellError, DataWarning, describe_gaps, refuse_cells
 
 Seed = int | np.random.Generator | None
 
@@ -111,9 +111,14 @@ class Sampler:
         A single row of `x` or of `given` is broadcast, and one frame may hold both. A row with an
         empty cell gets NaN, and a value outside the bounds -inf. On a grid this is
         log(mass / step), and at a point mass log(mass): exact for one target, and an average over
-        the cell for several.
+        the cell for several. A row beyond a limit that the fit only inferred gets a low, finite
+        score, and is counted in a `DataWarning`.
         """
         x, y, complete = self.read_pairs(x, given)
+        if (broken := self.distribution.broken(x, y)).any():
+            counts = dict(zip(self.target_names, broken.sum(axis=0).tolist(), strict=True))
+            message = describe_broken(int(broken.any(axis=1).sum()), len(complete), counts)
+            warnings.warn(message, DataWarning, stacklevel=2)
         return _scatter(self.distribution.log_prob(x, y), complete)
 
     def cdf(self, x: Any, given: Any = None) -> Floats:
@@ -166,24 +171,43 @@ class Sampler:
         """
         return self.flow.joint
 
-    def encode(self, x: Any) -> Floats:
-        """Targets on the flow's scale. A repeated value goes to the middle of its cell."""
+    def encode(self, x: Any, given: Any = None) -> Floats:
+        """Targets on the flow's scale. A repeated value goes to the middle of its cell.
+
+        `given` is needed only where a context column limits a target, or turns a periodic one.
+        """
         rows, single = read_rows(x, self.targets.columns, "x")
         rows = self.targets.snapped(rows)
         refuse_cells(~np.isfinite(rows), rows, self.target_names, "is not a finite number")
-        never = [c.impossible(v) for c, v in zip(self.targets.columns, rows.T, strict=True)]
+        contexts = self._contexts_of(len(rows), self._holding_context(x, given))
+        never = [self.targets.at(j, rows, contexts).impossible(v) for j, v in enumerate(rows.T)]
         refuse_cells(
             np.column_stack(never), rows, self.target_names, "is outside the model's support"
         )
-        encoded = self.targets.encode(rows)[0]
+        encoded = self.targets.encode(rows, 0.5, contexts)[0]
         return encoded[0] if single else encoded
 
-    def decode(self, u: ArrayLike) -> Floats:
-        """Points on the flow's scale, (..., d), as targets in the data's units."""
+    def decode(self, u: ArrayLike, given: Any = None) -> Floats:
+        """Points on the flow's scale, (..., d), as targets. `given` is as for `encode`."""
         points, dim = finite(u, "u"), len(self.target_names)
         if points.shape[-1:] != (dim,) and (dim > 1 or points.ndim > 1):
             raise ValueError(f"u must have shape (n, {dim}), not {points.shape}")
-        return self.targets.decode(points.reshape(-1, dim)).reshape(points.shape)
+        rows = points.reshape(-1, dim)
+        contexts = self._contexts_of(len(rows), given)
+        return self.targets.decode(rows, None, contexts).reshape(points.shape)
+
+    def _contexts_of(self, rows: int, given: Any) -> Floats | None:
+        if not self.targets.reads_context:
+            return None
+        y, _ = self.read_contexts(given)
+        if len(y) not in (1, rows):
+            raise ValueError(f"given must have 1 row or {rows} rows, not {len(y)}")
+        return self.distribution.contexts(y)
+
+    def _holding_context(self, x: Any, given: Any) -> Any:
+        """`given`, or `x` if that is left out and one frame holds both."""
+        names = named_columns(x, self.given_names) if given is None else None
+        return given if set(self.given_names).isdisjoint(names or ()) else x
 
     def encode_given(self, given: Any = None) -> Floats:
         """Contexts on the flow's scale, with one indicator column for each category."""
@@ -215,17 +239,14 @@ class Sampler:
         empty too, unless `infinite`.
         """
         x, given = collected(x, given)
-        if given is None and not set(self.given_names).isdisjoint(
-            named_columns(x, self.given_names) or ()
-        ):
-            given = x
+        given = self._holding_context(x, given)
         x = self.targets.snapped(read_rows(x, self.targets.columns, "x")[0])
         y = read_rows(given, self.givens.columns, "given")[0]
         if len(x) == 1:
             x = np.broadcast_to(x, (len(y), x.shape[1]))
         if len(y) not in (1, len(x)):
             raise ValueError(f"given must have 1 row or, like x, {len(x)} rows, not {len(y)}")
-        self._refuse_undefined(y)
+        self.refuse_undefined(y)
         gaps = (
             np.isnan(x) if infinite else ~np.isfinite(x),
             np.broadcast_to(self._gaps(y), (len(x), y.shape[1])),
@@ -246,9 +267,9 @@ class Sampler:
         """The checked matrix of contexts, and whether it came as one bare row."""
         y, single = read_rows(given, self.givens.columns, "given")
         refuse_cells(self._gaps(y), y, self.given_names, "is empty or not finite")
+        self.refuse_undefined(y)
         outside = self.givens.outside(y)
         if outside.any():
-            self._refuse_undefined(y)
             row, j = np.unravel_index(outside.argmax(), outside.shape)
             warnings.warn(
                 f"{outside.any(axis=1).sum()} of {len(y)} contexts lie outside the training range, "
@@ -259,7 +280,13 @@ class Sampler:
             )
         return y, single
 
-    def _refuse_undefined(self, y: Floats) -> None:
+    def refuse_undefined(self, y: Floats) -> None:
+        """Raise an error that names a context at which the model has no distribution."""
+        if self.targets.limiting:
+            crossed = self.targets.without_room(self.distribution.contexts(y))
+            if crossed.any():
+                row, j = map(int, np.unravel_index(crossed.argmax(), crossed.shape))
+                raise CellError(row, self.target_names[j], "its bounds leave it no value")
         if self.givens.strict.any():
             undefined = self.givens.outside(y) & self.givens.strict
             refuse_cells(undefined, y, self.given_names, "is outside the model's domain")
@@ -283,6 +310,15 @@ class Sampler:
 
     def _frame(self, values: Floats, library: str, labels: dict[str, Any]) -> Any:
         return make_frame(self._columns(values, labels), library)
+
+
+def describe_broken(rows: int, total: int, counts: Mapping[str, int]) -> str:
+    """A sentence on the rows that lie beyond an inferred limit, from their counts by target."""
+    columns = ", ".join(f"{count} in {name!r}" for name, count in counts.items() if count)
+    return (
+        f"{rows} of {total} rows break a limit that the fit inferred, and score low ({columns}); "
+        "to fit without it, set that target's bounds to (-inf, inf)"
+    )
 
 
 def _scatter(values: Floats, complete: Mask) -> Floats:

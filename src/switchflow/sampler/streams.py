@@ -10,6 +10,7 @@ import numpy as np
 from switchflow.arrays import Floats, Mask
 from switchflow.sampler.encodings.columns import Given, Target
 from switchflow.sampler.protocol import SamplerLike
+from switchflow.sampler.sampler import describe_broken
 from switchflow.tables.blocks import Block
 from switchflow.tables.reading import TableFile
 from switchflow.tables.table import CellError, DataWarning, Table, Text, describe_gaps, is_empty
@@ -24,6 +25,14 @@ class Tally:
     empty_cells: Counter[str] = field(default_factory=Counter)
     outside: int = 0
     first_outside: str = ""
+    broken: int = 0
+    broken_cells: Counter[str] = field(default_factory=Counter)
+
+    def count_broken(self, model: SamplerLike, x: Floats, y: Floats) -> None:
+        """Count the rows that lie beyond an inferred limit."""
+        cells = model.distribution.broken(x, y)
+        self.broken += int(cells.any(axis=1).sum())
+        self.broken_cells.update(dict(zip(model.target_names, cells.sum(0).tolist(), strict=True)))
 
     def count_outside(self, model: SamplerLike, y: Floats, block: Block) -> Mask:
         """Which of a block's contexts lie beyond the training range."""
@@ -42,6 +51,9 @@ class Tally:
         if self.dropped:
             gaps = describe_gaps(dict(self.empty_cells))
             message = f"{self.dropped} of {self.rows} rows were not scored; {gaps}"
+            warnings.warn(message, DataWarning, stacklevel=3)
+        if self.broken:
+            message = describe_broken(self.broken, self.rows, self.broken_cells)
             warnings.warn(message, DataWarning, stacklevel=3)
         if self.outside:
             message = (
@@ -134,6 +146,7 @@ def model_pairs(
         except CellError as error:
             raise kept.located(error) from None
         y = np.broadcast_to(y, (len(x), y.shape[1]))
+        tally.count_broken(model, x, y)
         yield Pairs(block, complete, x, y, tally.count_outside(model, y, kept))
 
 

@@ -25,6 +25,7 @@ class Dataset:
     Attributes:
         x: The raw targets. They are encoded late, with fresh dequantisation noise.
         y: The context after `ContextColumns.transform`, with each category still as its code.
+        limits: The raw context columns that limit a target.
     """
 
     x: Floats
@@ -33,19 +34,25 @@ class Dataset:
     places: Integers
     targets: TargetColumns
     givens: ContextColumns
+    limits: Floats
 
     @classmethod
     def of(cls, rows: Rows, targets: TargetColumns, givens: ContextColumns) -> "Dataset":
         x, y = (table_matrix(rows.columns, side.columns) for side in (targets, givens))
-        return cls(x.copy(), givens.transform(y), rows.weights, rows.places, targets, givens)
+        limits = y[:, [givens.names.index(name) for name in targets.limiting]]
+        return cls(
+            x.copy(), givens.transform(y), rows.weights, rows.places, targets, givens, limits
+        )
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, rows: np.ndarray) -> "Dataset":
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        x, y = self.x.take(rows, axis=0), self.y.take(rows, axis=0)
-        return Dataset(x, y, self.weights[rows], self.places[rows], self.targets, self.givens)
+        x, y, limits = (array.take(rows, axis=0) for array in (self.x, self.y, self.limits))
+        return Dataset(
+            x, y, self.weights[rows], self.places[rows], self.targets, self.givens, limits
+        )
 
     @property
     def contexts(self) -> Floats:
@@ -54,9 +61,20 @@ class Dataset:
 
     def encoded(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """The targets on the flow's side, dequantised, and each row's log Jacobian."""
-        return self.targets.encode(
-            self.x, rng.uniform(1e-9, 1, (len(self), len(self.targets.bins)))
-        )
+        return self._encode(rng.uniform(1e-9, 1, (len(self), len(self.targets.bins))), 1, rng)
+
+    def _encode(
+        self, noise: Floats, samples: int, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """Each row `samples` times, at those places in its bins, and at one of its images."""
+        targets, x, contexts = self.targets, self.x.repeat(samples, axis=0), None
+        if targets.reads_context:
+            contexts = np.hstack([self.contexts, self.limits]).repeat(samples, axis=0)
+        if targets.has_inferred_limit:
+            # A limit was inferred from a sample of the table, and another row may break it.
+            x = targets.support(x, contexts).x
+        u, log_jacobian = targets.encode(x, noise, contexts)
+        return u, log_jacobian + targets.folds.unfold(u, rng)
 
     def samples_needed(self, spread: Floats) -> int:
         """The samples of dequantisation noise that training takes for each row.
@@ -75,7 +93,7 @@ class Dataset:
         strata = rng.random((*shape, len(self.targets.bins))).argsort(axis=1)
         noise = (strata + rng.uniform(1e-9, 1 - 1e-9, strata.shape)) / samples
         flat = noise.reshape(len(self) * samples, len(self.targets.bins))
-        u, log_factors = self.targets.encode(self.x.repeat(samples, axis=0), flat)
+        u, log_factors = self._encode(flat, samples, rng)
         residuals, log_det = start.residuals(u.reshape(*shape, u.shape[1]), contexts)
         log_factors = log_factors.reshape(shape) + log_det
         arrays = residuals, contexts, self.weights, log_factors - log_factors.mean(1, keepdims=True)

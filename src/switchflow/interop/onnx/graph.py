@@ -88,6 +88,7 @@ class Graph:
         return self.op("Concat", *parts, axis=0)
 
     exp, log, sqrt, round = _unary("Exp"), _unary("Log"), _unary("Sqrt"), _unary("Round")
+    sin = _unary("Sin")
 
     def where(self, condition: Value, yes: Any, no: Any) -> Value:
         return self.op("Where", condition, yes, no)
@@ -116,6 +117,14 @@ class Graph:
         size = abs(x)
         near = self.log1p(size + x * x / (1 + self.sqrt(1 + x * x)))
         return self.op("Sign", x) * self.where(size > 1e8, self.log(size) + np.log(2), near)
+
+    def atan2(self, y: Value, x: Value) -> Value:
+        rough = self.op("Atan", self.op("Cast", y / x, to=TensorProto.FLOAT))
+        angle = self.op("Cast", rough, to=TensorProto.DOUBLE)
+        # A step of Newton's method restores the digits that float32 lost.
+        sine, cosine = self.sin(angle), self.sin(angle + np.pi / 2)
+        angle = angle + (y * cosine - x * sine) / (x * cosine + y * sine)
+        return self.where(x < 0, angle + self.where(y < 0, -np.pi, np.pi), angle)
 
     def _name(self) -> str:
         return f"v{next(self._numbers)}"

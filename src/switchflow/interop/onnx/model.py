@@ -104,8 +104,18 @@ def _draws(model: Sampler, chunk: Value) -> Value:
     columns = zip(model.givens.columns, y, strict=True)
     contexts = [part for column, values in columns for part in column.encode(xp, values)]
     u = _moved(model.flow, xp.take(chunk, range(dim)), contexts)
-    draws = [column.decode(xp, xp.take(u, [j])) for j, column in enumerate(model.targets.columns)]
-    return xp.where(_defined(model, chunk, y), xp.concat(draws), np.nan)
+    cells, points = (
+        dict(zip(model.given_names, y, strict=True)),
+        [xp.take(u, [j]) for j in range(dim)],
+    )
+    inputs = xp.concat(contexts) if model.targets.reads_context and contexts else None
+    rows = [xp.take(inputs, [i]) for i in range(model.givens.width if inputs else 0)]
+    draws = model.targets.decode_in(xp, points, cells, rows)
+    return xp.where(
+        _defined(model, chunk, y, cells | dict(zip(model.target_names, draws, strict=True))),
+        xp.concat(draws),
+        np.nan,
+    )
 
 
 def _moved(flow: ConditionalControl, x: Value, contexts: list[Value]) -> Value:
@@ -145,7 +155,7 @@ def _affine(block: Submatrix, bias: np.ndarray, parts: list[Value], ones: Value)
     return xp.op("MatMul", np.vstack([bias, block.values]).T.copy(), xp.concat([ones, *read]))
 
 
-def _defined(model: Sampler, chunk: Value, y: list[Value]) -> Value:
+def _defined(model: Sampler, chunk: Value, y: list[Value], cells: dict[str, Value]) -> Value:
     """Where the sampler would answer. ONNX cannot raise an error, and its Relu may swallow NaN."""
     xp, dim = chunk.graph, len(model.target_names)
     used = xp.take(chunk, np.flatnonzero(np.r_[np.ones(dim), model.givens.used]))
@@ -155,6 +165,10 @@ def _defined(model: Sampler, chunk: Value, y: list[Value]) -> Value:
             tests.append(xp.op("Equal", values, xp.clip(xp.round(values), 0, column.width - 1)))
         elif column.strict:
             tests.append((values >= column.low) & (values <= column.high))
+    for target in model.targets.columns:
+        low, high = target.ends(xp, cells, inferred=False)
+        if target.reads and low is not None and high is not None:
+            tests.append(xp.asarray(low) <= high)
     if isinstance(model, BoxSampler) and model.record["refused"]:
         tests.append(_served(model, y))
     return reduce(and_, tests)

@@ -13,7 +13,7 @@ from switchflow.data.arguments import default_names
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
 from switchflow.interop.torch import columns
-from switchflow.interop.torch.moving import array, float_type, needs_gradient
+from switchflow.interop.torch.moving import array, float_type, needs_gradient, precise
 from switchflow.interop.torch.weights import Weights, spare_pieces
 from switchflow.sampler.encodings.bijections import Standard
 from switchflow.sampler.encodings.columns import Number, Target
@@ -139,11 +139,12 @@ class FlowDistribution(Distribution):
         self.flow, self.context, self.dtype = flow, context, dtype
         self._rows = context.reshape(batch.numel(), len(givens.names))
         self._y = columns.read_contexts(givens, self._rows)
+        flow.model.refuse_undefined(self._y)
 
     @constraints.dependent_property(is_discrete=False, event_dim=1)
     def support(self) -> Any:
-        ends = [(column.low, column.high) for column in self.flow.model.targets.columns]
-        sides = [_between(low, high) for low, high in ends]
+        targets = self.flow.model.targets.columns
+        sides = [_between(*Target.ends(column, np, {}, inferred=False)) for column in targets]
         if all(side is constraints.real for side in sides):
             return constraints.real_vector
         return constraints.independent(constraints.cat(sides, dim=-1), 1)
@@ -158,8 +159,9 @@ class FlowDistribution(Distribution):
         seed, model = int(torch.randint(2**62, ())), self.flow.model
         if n * m and self._tracked():
             z = torch.from_numpy(noise(model.distribution.base, seed, dim, 0, m * n))
-            u = self._move(z, torch.arange(m).repeat_interleave(n), to_noise=False)[0]
-            x = columns.decode_targets(model.targets, u)
+            owners = torch.arange(m).repeat_interleave(n)
+            u = self._move(z, owners, to_noise=False)[0]
+            x = columns.decode_targets(model.targets, u, self._contexts_for_targets(owners))
         else:
             x = torch.from_numpy(
                 self.flow.to_sampler().distribution.draw(self._y, n, seed, 0, 0, m * n)
@@ -191,19 +193,64 @@ class FlowDistribution(Distribution):
 
     def _tracked_log_prob(self, rows: Tensor, x: np.ndarray, owners: Tensor) -> Tensor:
         model = self.flow.model
+        targets, contexts = model.targets, self._contexts_for_targets(owners)
         # A row with no density is left out, or its NaN would reach every parameter.
-        kept = np.isfinite(x).all(axis=1) & ~model.targets.impossible(x)
+        with np.errstate(all="ignore"):
+            support = targets.support(x, None if contexts is None else array(contexts))
+        kept = np.isfinite(x).all(axis=1) & np.isfinite(support.log_factor)
         chosen = torch.from_numpy(np.flatnonzero(kept))
-        u, log_jacobian = columns.encode_targets(model.targets, rows[chosen], x[kept])
-        z, log_det = self._move(u, owners[chosen], to_noise=True)
-        scores = (
-            log_det + log_jacobian + torch.from_numpy(model.distribution.base.log_density(array(z)))
+        # A value beyond an inferred limit is scored on it, and has no gradient of its own.
+        inside = torch.where(
+            torch.from_numpy(support.broken), torch.tensor(support.x), precise(rows)
         )
-        if model.base == "normal":
-            scores = columns.with_gradient(scores, -0.5 * z.square().sum(dim=1))
-        if model.targets.bins:
+        u, log_jacobian = columns.encode_targets(
+            targets, inside[chosen], support.x[kept], None if contexts is None else contexts[chosen]
+        )
+        scores = self._log_folded_density(u, owners[chosen]) + log_jacobian
+        scores = scores + torch.from_numpy(support.log_factor[kept])
+        if targets.bins:
             scores = columns.with_gradient(self._exact_log_prob(x, owners)[chosen], scores)
         return scores.new_full((len(x),), -np.inf).index_copy(0, chosen, scores)
+
+    def _log_folded_density(self, u: Tensor, owners: Tensor) -> Tensor:
+        """The flow's density, summed over the images that the sampler would count."""
+        if not ((folds := self.flow.model.targets.folds) and len(u)):
+            return self._pull(u, owners)[1]
+
+        def at(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            return array(self._pull(torch.from_numpy(points), owners[rows])[1])
+
+        with torch.no_grad():
+            z, own = map(array, self._pull(u, owners))
+            images = folds.images(array(u), z, own, at)
+        rows, sums = torch.from_numpy(images.rows), images.log_sums(len(u))
+        points, terms = list(u[rows].unbind(1)), u.new_zeros(len(rows))
+        for j, fold in folds.by_column.items():
+            sides = torch.tensor(images.sides[:, j])
+            moved, log_slope = fold.image(torch, points[j], sides)
+            points[j] = torch.where(sides != 0, moved, points[j])
+            terms = terms + log_slope * (sides != 0)
+        terms = terms + self._pull(torch.stack(points, dim=1), owners[rows])[1]
+        # The gradient of a sum's logarithm is the mean of the terms' own, by their shares.
+        shares = torch.from_numpy(np.exp(images.log_terms - sums[images.rows]))
+        mean = terms.new_zeros(len(u)).index_add(0, rows, shares * terms)
+        return columns.with_gradient(torch.from_numpy(sums), mean)
+
+    def _pull(self, u: Tensor, owners: Tensor) -> tuple[Tensor, Tensor]:
+        """The noise behind encoded points, and the flow's log density at them."""
+        model, (z, log_det) = self.flow.model, self._move(u, owners, to_noise=True)
+        scores = log_det + torch.from_numpy(model.distribution.base.log_density(array(z)))
+        if model.base == "normal":
+            scores = columns.with_gradient(scores, -0.5 * z.square().sum(dim=1))
+        return z, scores
+
+    def _contexts_for_targets(self, owners: Tensor) -> Tensor | None:
+        """`Distribution.contexts` of each owner, if the targets' encodings read it."""
+        targets, givens = self.flow.model.targets, self.flow.model.givens
+        if not targets.reads_context:
+            return None
+        raw = precise(self._rows)[:, [givens.names.index(name) for name in targets.limiting]]
+        return torch.cat([columns.encode_contexts(givens, self._rows, self._y), raw], 1)[owners]
 
     def _move(self, points: Tensor, owners: Tensor, to_noise: bool) -> tuple[Tensor, Tensor]:
         contexts = columns.encode_contexts(self.flow.model.givens, self._rows, self._y)

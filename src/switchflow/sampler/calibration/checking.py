@@ -70,6 +70,7 @@ def check(
         effective_units=float(design.units),
         dropped_rows=held.tally.dropped,
         empty_cells=dict(held.tally.empty_cells),
+        broken_rows=held.tally.broken,
         impossible_rows=held.score.impossible,
         nll=held.nll,
         nll_error=held.nll_error,

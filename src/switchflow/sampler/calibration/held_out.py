@@ -129,6 +129,7 @@ class HeldOut:
         if cells := group_cells(groups, named)[0]:
             more[GROUP] = read_groups(cells, len(complete))[complete]
         ys = np.broadcast_to(ys, (len(xs), ys.shape[1]))
+        self.tally.count_broken(model, xs, ys)
         for start in range(0, len(xs), _BLOCK_ROWS):
             part = slice(start, start + _BLOCK_ROWS)
             yield xs[part], ys[part], {name: column[part] for name, column in more.items()}

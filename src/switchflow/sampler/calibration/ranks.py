@@ -80,10 +80,8 @@ def _on_grids(model: DistributionLike, x: Floats) -> Floats:
 def _log_density(model: DistributionLike, points: Floats, y: Floats) -> Floats:
     """The density at (rows, k, d) points, at the centre of a cell: enough to order them."""
     rows, count, dim = points.shape
-    flat = points.reshape(-1, dim)
     with np.errstate(all="ignore"):
-        scores = model.log_density_at(flat, model.givens.encode(y), count)
-    scores[model.targets.impossible(flat) | np.isnan(scores)] = -np.inf
+        scores = model.log_density_at_centres(points.reshape(-1, dim), y, count)
     # Where the density is flat, rounding error must not decide the order.
     return scores.round(9).reshape(rows, count)
 

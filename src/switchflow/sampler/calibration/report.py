@@ -32,6 +32,7 @@ class Calibration:
         dropped_rows: Rows left out for an empty cell.
         empty_cells: Their count by column.
         impossible_rows: Rows outside the model's support, which `nll` leaves out.
+        broken_rows: Rows beyond a limit that the fit inferred. They score low, and `nll` has them.
         nll: The mean negative log-likelihood, in nats per row. Lower is better.
         nll_error: Its standard error.
         baseline_nll: The same for a linear regression with normal errors, cross-validated.
@@ -56,6 +57,7 @@ class Calibration:
     dropped_rows: int
     empty_cells: dict[str, int]
     impossible_rows: int
+    broken_rows: int
     nll: float
     nll_error: float
     baseline_nll: float
@@ -145,6 +147,7 @@ class Calibration:
         counts += [
             f"{self.impossible_rows:,} impossible under the model and not in the NLL"
         ] * bool(self.impossible_rows)
+        counts += [f"{self.broken_rows:,} beyond an inferred limit"] * bool(self.broken_rows)
         gain = self.baseline_nll - self.nll
         compared = f"this one is {abs(gain):.3f} {'better' if gain >= 0 else 'worse'}"
         if np.isnan(self.baseline_error):

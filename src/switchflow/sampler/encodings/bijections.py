@@ -41,7 +41,7 @@ class Standard:
         return (x - self.centre) / self.scale
 
     def log_slope(self, xp: Any, x: Array) -> Array:
-        return -xp.log(xp.asarray(self.scale, dtype=xp.float64))
+        return -xp.log(self.scale + xp.asarray(0.0, dtype=xp.float64))
 
     def inverse(self, xp: Any, u: Array) -> Array:
         return u * self.scale + self.centre

@@ -1,5 +1,6 @@
 """The encoding of one column: a target, or a number, category or constant in the context."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,9 +10,13 @@ import numpy as np
 from switchflow.arrays import Floats, Mask
 from switchflow.sampler.encodings.bijections import Array, Bijection, chain_forward, chain_inverse
 from switchflow.sampler.encodings.bins import Bins, Levels
+from switchflow.sampler.encodings.folds import Mirror, Wrap
 from switchflow.tables import table
 from switchflow.tables.spelling import folded, tidy
 from switchflow.tables.table import CellError, as_numbers, as_text, listed, parse_number
+
+Cells = Mapping[str, Array]
+"""The values of some rows, in the data's units, by the name of their column."""
 
 
 class Column:
@@ -41,6 +46,11 @@ class Given(Column):
     def width(self) -> int:
         return 1
 
+    @property
+    def known(self) -> tuple[float, float]:
+        """The values at which the model is no guess."""
+        return self.low, self.high
+
     def expand(self, xp: Any, values: Array) -> list[Array]:
         """From (1, n) transformed values to blocks of inputs, (k, n), in any array namespace."""
         return [values]
@@ -58,7 +68,11 @@ class Given(Column):
 class Target(Column):
     """A target column: `bins` for its repeated values if it has any, then `bijections`.
 
-    `low` and `high` are the ends of its support, or None where it has none.
+    Attributes:
+        low, high: The ends of its support, or None where it has none.
+        fold: Takes the flow's line onto the interval that those ends are mapped to.
+        inferred: Which of the two ends only the rows suggested. No draw breaks such an end, but a
+            later row that does is still scored.
     """
 
     name: str
@@ -66,18 +80,50 @@ class Target(Column):
     bins: Bins | Levels | None = None
     low: float | None = None
     high: float | None = None
+    fold: Mirror | Wrap | None = None
+    inferred: tuple[bool, bool] = (False, False)
 
     labels = ()
 
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The other columns whose values `at` needs."""
+        return ()
+
+    @property
+    def reads_inputs(self) -> bool:
+        """Whether `at` needs the encoded context."""
+        return False
+
+    @property
+    def has_inferred_limit(self) -> bool:
+        return any(self.inferred)
+
+    def at(self, xp: Any, cells: Cells, inputs: Any) -> "Target":
+        """The encoding in some rows, with an array for each parameter that differs between them.
+
+        `inputs[i]` holds the flow's input i in those rows.
+        """
+        return self
+
+    def ends(self, xp: Any, cells: Cells, inferred: bool = True) -> tuple[Array, Array]:
+        """The least and the greatest value in some rows, or None; with those `inferred`, or not."""
+        low = self.low if inferred or not self.inferred[0] else None
+        return low, self.high if inferred or not self.inferred[1] else None
+
     def decode(self, xp: Any, u: Array) -> Array:
         """From the flow's side to the data's, in any array namespace."""
-        x = chain_inverse(xp, self.bijections, u)
-        return self.settle(xp, x)
+        u = self.fold.onto(xp, u) if self.fold else u
+        return self.settle(xp, chain_inverse(xp, self.bijections, u))
 
     def settle(self, xp: Any, x: Array) -> Array:
-        """From the bijections' side to the data's: into a bin's value, and within the support."""
+        """From the bijections' side to the data's: into a bin's value, and never past an end."""
         x = self.bins.inverse(xp, x) if self.bins else x
         return x if self.low is None and self.high is None else xp.clip(x, self.low, self.high)
+
+    def start(self) -> Array:
+        """Where the least value lies on the flow's side."""
+        return self.fold.low if self.fold and self.fold.low is not None else -np.inf
 
     @cached_property
     def aliases(self) -> dict[float, float]:
@@ -112,10 +158,10 @@ class Target(Column):
         )
 
     def describe(self) -> str:
-        limits = [f"at least {self.low:.6g}"] if self.low is not None else []
-        limits += [f"at most {self.high:.6g}"] if self.high is not None else []
+        ends = zip((self.low, self.high), (1, -1), self.inferred, strict=True)
+        limits = [describe_limit(f"{e:.6g}", side, soft) for e, side, soft in ends if e is not None]
         bins = [self.bins.describe()] if self.bins else []
-        return ", ".join([*bins, *limits, _describe_bijections(self.bijections)])
+        return ", ".join(filter(None, [*bins, *limits, _describe_bijections(self.bijections)]))
 
 
 @dataclass(frozen=True)
@@ -201,6 +247,11 @@ class Constant(Given):
 
     def describe(self) -> str:
         return f"constant at {self.low:.6g}, ignored"
+
+
+def describe_limit(end: str, side: int, inferred: bool) -> str:
+    """A few words for `info` on a lower (`side` 1) or an upper (-1) limit."""
+    return f"at {'least' if side > 0 else 'most'} {end}{' (inferred)' * inferred}"
 
 
 def _describe_bijections(bijections: tuple[Bijection, ...]) -> str:

@@ -4,7 +4,7 @@ import math
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from switchflow.sampler.encodings import bijections, bins, columns
+from switchflow.sampler.encodings import bijections, bins, columns, folds, limited, periodic
 
 # These names, and the classes' field names or their `_KEYS`, are part of the file format.
 _TYPES: dict[str, type] = {
@@ -21,6 +21,12 @@ _TYPES: dict[str, type] = {
     "cells": bins.Bins,
     "levels": bins.Levels,
     "target": columns.Target,
+    "mirror": folds.Mirror,
+    "wrap": folds.Wrap,
+    "limit": limited.Limit,
+    "limited": limited.Limited,
+    "periodic_target": periodic.PeriodicTarget,
+    "periodic_number": periodic.PeriodicNumber,
     "number": columns.Number,
     "category": columns.Category,
     "constant": columns.Constant,
