@@ -31,6 +31,7 @@ nav:
   - index.md
   - From a table:
       - fitting.md
+      - predicting.md
       - columns.md
       - dependent-rows.md
       - checking.md

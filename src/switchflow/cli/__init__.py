@@ -9,7 +9,19 @@ import typer
 from typer.core import TyperGroup
 
 from switchflow import progress
-from switchflow.cli import check, construct, density, export, fit, infer, info, plot, sample, score
+from switchflow.cli import (
+    check,
+    construct,
+    density,
+    export,
+    fit,
+    infer,
+    info,
+    plot,
+    predict,
+    sample,
+    score,
+)
 from switchflow.cli.messages import reported, standard_streams
 
 
@@ -49,12 +61,14 @@ def _switchflow(
     \b
     Example:
       switchflow fit penguins.csv --target body_mass_g --given species,sex -o model.npz
+      switchflow predict model.npz new_penguins.csv -o intervals.csv
       switchflow sample model.npz --at species=Gentoo,sex=female -n 1000 -o draws.csv
     """
 
 
 # In the order of --help.
 app.command()(fit.fit)
+app.command()(predict.predict)
 app.command()(sample.sample)
 app.command()(score.score)
 app.command()(check.check)

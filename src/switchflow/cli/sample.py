@@ -99,7 +99,7 @@ def _draws_at(model: "SamplerLike", at: list[str] | None, n: int, seed: int | No
 
     try:
         context = parse_context(model, at, " or --given TABLE")
-        batches = model.sample_batches(n, context, seed, size=_batch_size(model))
+        batches = model.written_batches(n, context, seed, _batch_size(model))
     except CellError as error:
         raise ValueError(f"--at {error.column}: {error.problem}") from None
     with progress("Drawing", n) as advance:
@@ -127,7 +127,7 @@ def _draws_for_rows(
                 # The tally speaks once for all blocks.
                 with warnings.catch_warnings(action="ignore", category=DataWarning):
                     contexts, first = as_input(block.table), tally.rows
-                    batches = model.sample_batches(n, contexts, seed, size=size, first_row=first)
+                    batches = model.written_batches(n, contexts, seed, size, first)
             except CellError as error:
                 raise block.located(error) from None
             tally.count_outside(model, table_matrix(block.table, model.givens.columns), block)

@@ -10,18 +10,13 @@ from switchflow.data.options import MIN_ROWS
 from switchflow.data.sources import read_weights
 from switchflow.extras import extra
 from switchflow.fitting.fit import fit
-from switchflow.sampler.distribution import even_points
+from switchflow.sampler.summary import Request
 from switchflow.tables.frames import frame_library, named_columns
 
 with extra("sklearn", "scikit-learn"):
     from sklearn.base import BaseEstimator, RegressorMixin
     from sklearn.utils import check_array, check_consistent_length, check_random_state
     from sklearn.utils.validation import check_is_fitted, validate_data
-
-MEAN_DRAWS = 512
-"""The quasi-random draws behind `predict`."""
-
-_VALUES_AT_ONCE = 2**22
 
 
 class FlowRegressor(RegressorMixin, BaseEstimator):
@@ -70,12 +65,8 @@ class FlowRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> Floats:
         """The conditional mean, (rows, d)."""
         context = self._context(X)
-        y, distribution = self.model_.read_contexts(context)[0], self.model_.distribution
-        z = distribution.base.quantile(even_points(MEAN_DRAWS, distribution.dim))
-        parts = np.array_split(y, 1 + len(y) * z.size // _VALUES_AT_ONCE)
-        # A sum over the middle axis is several times slower than this product.
-        shares = np.full(MEAN_DRAWS, 1 / MEAN_DRAWS)
-        return self._shaped(np.concatenate([shares @ distribution.push(z, p) for p in parts]))
+        figures: Any = self.model_.marginals(self.model_.read_contexts(context)[0], Request.of())
+        return self._shaped(np.column_stack([marginal.mean for marginal in figures]))
 
     def predict_quantiles(self, X: Any, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> Floats:
         """Each target's quantiles, (rows, len(quantiles), d). They never cross."""

@@ -1,6 +1,6 @@
 """What a caller passes as targets or context, as a matrix in the model's column order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,19 @@ from switchflow.arrays import Floats
 from switchflow.data.arguments import default_names
 from switchflow.sampler.encodings.columns import Given, Target
 from switchflow.tables.frames import frame_library, is_single_row, named_columns, to_array, to_table
-from switchflow.tables.table import Table, count_rows, listed, require_names
+from switchflow.tables.table import Column, Table, count_rows, listed, require_names
+
+Reader = Callable[[Any, Column], Floats]
+"""Takes a column's encoding and its cells to numbers."""
 
 
-def read_rows(values: Any, columns: Sequence[Target | Given], argument: str) -> tuple[Floats, bool]:
+def _strictly(column: Target | Given, cells: Column) -> Floats:
+    return column.read(cells)
+
+
+def read_rows(
+    values: Any, columns: Sequence[Target | Given], argument: str, read: Reader = _strictly
+) -> tuple[Floats, bool]:
     """The (rows, columns) matrix, and whether it came as one bare row.
 
     Named input is matched by name, and anything else by position. A flat array is one row; only
@@ -29,7 +38,7 @@ def read_rows(values: Any, columns: Sequence[Target | Given], argument: str) -> 
         unnamed = names == default_names(argument, len(names)) and frame_library(values)
         if unnamed and len(named) == len(names) and named.keys().isdisjoint(names):
             named = dict(zip(names, named.values(), strict=True))
-        return _read_named(named, columns, argument)
+        return _read_named(named, columns, argument, read)
     array = to_array(values, argument)
     single = array.ndim < 2 and array.size == len(columns)
     if single or (array.ndim == 1 and len(columns) == 1):
@@ -40,24 +49,26 @@ def read_rows(values: Any, columns: Sequence[Target | Given], argument: str) -> 
             f"not {array.shape}; the model's columns are {listed(names) or 'none'}"
         )
     if array.dtype == object or any(column.labels for column in columns):
-        array = table_matrix(to_table(dict(zip(names, array.T, strict=True)), names), columns)
+        array = table_matrix(to_table(dict(zip(names, array.T, strict=True)), names), columns, read)
     return array, single
 
 
-def table_matrix(table: Table, columns: Sequence[Target | Given]) -> Floats:
+def table_matrix(
+    table: Table, columns: Sequence[Target | Given], read: Reader = _strictly
+) -> Floats:
     """The table's columns in the model's order. An ignored column may be absent."""
     matrix = np.empty((len(columns), count_rows(table) if table else 1))
     for values, column in zip(matrix, columns, strict=True):
-        values[:] = column.read(table[column.name]) if column.name in table else column.low
+        values[:] = read(column, table[column.name]) if column.name in table else column.low
     return matrix.T
 
 
 def _read_named(
-    named: dict[str, Any], columns: Sequence[Target | Given], argument: str
+    named: dict[str, Any], columns: Sequence[Target | Given], argument: str, read: Reader
 ) -> tuple[Floats, bool]:
     names = [column.name for column in columns]
     if named and not columns:
         raise ValueError(f"the model has no context, but {argument} holds {listed(list(named))}")
     require_names([c.name for c in columns if not c.ignored], list(named))
     present = {name: named[name] for name in names if name in named}
-    return table_matrix(to_table(present, present), columns), is_single_row(present)
+    return table_matrix(to_table(present, present), columns, read), is_single_row(present)

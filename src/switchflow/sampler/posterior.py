@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from importlib.util import find_spec
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from switchflow.flow.model_file import Arrays, Header
 from switchflow.sampler.distribution import Distribution
 from switchflow.sampler.encodings.columns import Target
 from switchflow.sampler.sampler import Sampler, Seed
-from switchflow.tables.frames import make_frame
+from switchflow.sampler.summary import Marginal, Request, marginal_of, summary_frame
 from switchflow.tables.table import DataWarning
 
 # Draws that are resampled together. Changing it changes every seeded draw.
@@ -112,8 +111,8 @@ class Posterior(Sampler):
         self._warn_of_repeats(n)
         return draws
 
-    def sample_batches(self, n: int, *args: Any, **options: Any) -> Any:
-        batches = super().sample_batches(n, *args, **options)
+    def written_batches(self, n: int, *args: Any, **options: Any) -> Any:
+        batches = super().written_batches(n, *args, **options)
         self._warn_of_repeats(n)
         return batches
 
@@ -125,27 +124,24 @@ class Posterior(Sampler):
             )
             warnings.warn(message, DataWarning, stacklevel=3)
 
-    def summary(self, given: Any = None, level: float = 0.9) -> Any:
+    def summary(self, given: Any = None, level: float = 0.9, *, quantiles: Any = None) -> Any:  # type: ignore[override]
         """Each parameter's mean, sd, median, central interval, and value at the best point seen.
 
         That is the point of highest posterior density. The result is a frame with a row for each
         parameter, or a dictionary of its columns if pandas is not there.
         """
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie strictly between 0 and 1, not {level}")
-        x, weights = self.points[:2]
-        levels = np.array([0.5, (1 - level) / 2, (1 + level) / 2])
-        median, low, high = self.distribution.quantile(levels, self.read_contexts(given)[0])[0]
-        columns = {
-            "target": np.array(self.target_names),
-            "mean": weights @ x,
-            "sd": np.sqrt(weights @ (x - weights @ x) ** 2),
-            "median": median,
-            "low": low,
-            "high": high,
-            "best": np.array(self.record["best"]),
-        }
-        return make_frame(columns, "pandas") if find_spec("pandas") else columns
+        request = Request.of(level, quantiles)
+        rows = list(map(request.statistics, self.marginals(self.read_contexts(given)[0], request)))
+        figures = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+        names, best = np.array(self.target_names), np.array(self.record["best"])
+        return summary_frame({"target": names, **figures, "best": best})
+
+    def marginals(self, y: Floats, request: Request) -> list[Marginal]:
+        pairs = zip(self.targets.columns, self.points.x.T, strict=True)
+        return [
+            marginal_of(target, np.tile(x, (len(y), 1)), request.levels, self.points.weights)
+            for target, x in pairs
+        ]
 
     @property
     def control(self) -> Control:

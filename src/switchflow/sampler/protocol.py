@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, Protocol, runtime_checkable
 
-import numpy as np
-
 from switchflow.arrays import Floats, Mask
+from switchflow.sampler.answerable import Unanswered
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
+from switchflow.sampler.summary import Request
 
 
 class DistributionLike(Protocol):
@@ -48,6 +48,10 @@ class SamplerLike(Protocol):
 
     def read_pairs(self, x: Any, given: Any) -> tuple[Floats, Floats, Mask]: ...
 
-    def sample_batches(
-        self, n: int, given: Any = None, seed: int | None = None, *, size: int, first_row: int = 0
-    ) -> Iterator[dict[str, np.ndarray]]: ...
+    def written_batches(
+        self, n: int, given: Any, seed: int | None, size: int, first_row: int = 0
+    ) -> Iterator[dict[str, Any]]: ...
+
+    def answerable(self, y: Floats, unanswered: Unanswered, *locate: Any) -> Mask: ...
+
+    def summarise(self, y: Floats, request: Request, answered: Mask) -> dict[str, Any]: ...

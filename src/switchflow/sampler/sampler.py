@@ -13,15 +13,18 @@ from switchflow.files import PathLike
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
 from switchflow.flow.model_file import Arrays, Header, write_model
+from switchflow.sampler.answerable import Unanswered
 from switchflow.sampler.damage import check_columns
 from switchflow.sampler.distribution import Distribution
 from switchflow.sampler.encodings.columns import Given, Target
 from switchflow.sampler.encodings.schema import from_json, to_json
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
 from switchflow.sampler.inputs import read_rows
+from switchflow.sampler.marginals import marginals
 from switchflow.sampler.noise import BASES, entropy
+from switchflow.sampler.summary import Marginals, Request, in_place, read_levels, summary_frame
 from switchflow.tables.frames import collected, frame_library, make_frame, named_columns
-from switchflow.tables.table import CellError, DataWarning, describe_gaps, refuse_cells
+from switchflow.tables.table import CellError, DataWarning, as_array, describe_gaps, refuse_cells
 
 Seed = int | np.random.Generator | None
 
@@ -84,7 +87,7 @@ class Sampler:
             return self._frame(
                 draws, library, {} if single else {"row": np.arange(len(y)).repeat(n)}
             )
-        return draws if single else draws.reshape(len(y), n, len(self.target_names))
+        return self._array(draws).reshape(*(() if single else (len(y),)), n, draws.shape[1])
 
     def sample_batches(
         self, n: int, given: Any = None, seed: Seed = None, *, size: int = 2**18, first_row: int = 0
@@ -94,10 +97,17 @@ class Sampler:
         Each batch is a dictionary of columns: `row`, unless `given` is one bare row, then the
         targets. To pass the contexts in batches too, keep the seed and let `first_row` count on.
         """
+        batches = self.written_batches(n, given, seed, size, first_row)
+        return ({name: as_array(column) for name, column in b.items()} for b in batches)
+
+    def written_batches(
+        self, n: int, given: Any, seed: Seed, size: int, first_row: int = 0
+    ) -> Iterator[dict[str, Any]]:
+        """`sample_batches`, with the columns that `write_table` takes."""
         n, size = whole_number(n, "n"), whole_number(size, "size", least=1)
         (y, single), fixed = self.read_contexts(given), entropy(seed)
 
-        def batch(start: int) -> dict[str, np.ndarray]:
+        def batch(start: int) -> dict[str, Any]:
             stop = min(start + size, len(y) * n)
             draws = self.distribution.draw(y, n, fixed, first_row * n, start, stop)
             rows = first_row + np.arange(start, stop) // max(n, 1)
@@ -119,7 +129,7 @@ class Sampler:
             counts = dict(zip(self.target_names, broken.sum(axis=0).tolist(), strict=True))
             message = describe_broken(int(broken.any(axis=1).sum()), len(complete), counts)
             warnings.warn(message, DataWarning, stacklevel=2)
-        return _scatter(self.distribution.log_prob(x, y), complete)
+        return in_place(self.distribution.log_prob(x, y), complete)
 
     def cdf(self, x: Any, given: Any = None) -> Floats:
         """P(X <= x | y) for each row: exact and (rows,) for one target.
@@ -128,7 +138,7 @@ class Sampler:
         """
         x, y, complete = self.read_pairs(x, given, infinite=True)
         shares = self.distribution.cdf(np.where(np.isinf(x), 0.0, x), y)
-        shares = _scatter(np.where(np.isinf(x), x > 0, shares), complete)
+        shares = in_place(np.where(np.isinf(x), x > 0, shares), complete)
         return shares[:, 0] if len(self.target_names) == 1 else shares
 
     def quantile(self, q: ArrayLike, given: Any = None) -> Any:
@@ -137,18 +147,66 @@ class Sampler:
         Exact for one target; for several, from 8,192 quasi-random draws. A bare `q` drops its axis,
         and a frame gains a column `quantile`.
         """
-        levels = finite(q, "q")
-        if levels.ndim > 1 or not ((levels > 0) & (levels < 1)).all():
-            raise ValueError(
-                f"q must be a level or a list of levels strictly within 0 to 1, not {levels}"
-            )
+        levels = read_levels(q, "q")
         y, single = self.read_contexts(given)
         values, dim = self.distribution.quantile(levels.ravel(), y), len(self.target_names)
         if library := self._library_for(given):
             labels = {} if single else {"row": np.arange(len(y)).repeat(levels.size)}
             labels["quantile"] = np.tile(levels, len(y))
             return self._frame(values.reshape(-1, dim), library, labels)
-        return values.reshape(*(() if single else (len(y),)), *levels.shape, dim)
+        shape = *(() if single else (len(y),)), *levels.shape, dim
+        return self._array(values.reshape(-1, dim)).reshape(shape)
+
+    def summary(
+        self,
+        given: Any = None,
+        level: float = 0.9,
+        *,
+        quantiles: ArrayLike | None = None,
+        draws: int | None = None,
+    ) -> Any:
+        """Each target's mean, sd, median and central interval, with one row for each context.
+
+        A target `mass` has the columns `mass_mean`, `mass_sd`, `mass_median`, `mass_low` and
+        `mass_high`. A row that cannot be answered is left empty, and counted in a `DataWarning`.
+
+        Args:
+            given: The contexts.
+            level: The probability that the interval holds.
+            quantiles: Levels to give in place of those five figures, as `mass_q0.05`.
+            draws: The quasi-random draws behind each row, rounded up to a power of two. By default
+                256 for one target and 512 for several, or more for levels far in a tail.
+
+        Returns:
+            A frame of the library of `given`, with its index. For other input, a pandas frame, or a
+            dictionary of columns if pandas is not there.
+        """
+        request, unanswered = Request.of(level, quantiles, draws), Unanswered()
+        [given] = collected(given)
+        y, _ = read_rows(given, self.givens.columns, "given", unanswered.read)
+        answered = self.answerable(y, unanswered)
+        unanswered.warn()
+        self._warn_of_guesses(y, answered)
+        return summary_frame(self.summarise(y, request, answered), given)
+
+    def summarise(self, y: Floats, request: Request, answered: Mask) -> dict[str, Any]:
+        """The columns of `summary`, from a matrix of contexts and its `answerable` rows."""
+        return request.columns(self.targets.columns, self.marginals(y[answered], request), answered)
+
+    def marginals(self, y: Floats, request: Request) -> Marginals:
+        """The figures behind those columns."""
+        return marginals(self.distribution, y, request)
+
+    def answerable(self, y: Floats, unanswered: Unanswered, *locate: Any) -> Mask:
+        """The rows of a matrix at which the model has a distribution. The others are counted."""
+        cells = self._gaps(y) | (self.givens.outside(y) & self.givens.strict)
+        refused = dict(zip(self.given_names, cells.T, strict=True))
+        if self.targets.limiting:
+            rows = ~cells.any(axis=1)
+            crossed = np.zeros((len(y), len(self.target_names)), dtype=bool)
+            crossed[rows] = self.targets.without_room(self.distribution.contexts(y[rows]))
+            refused |= dict(zip(self.target_names, crossed.T, strict=True))
+        return unanswered.count(refused, len(y), lambda row: self._refuse(y[[row]]), *locate)
 
     def outside(self, given: Any) -> Mask:
         """Which context rows lie beyond the training range in some column, as (rows,)."""
@@ -266,9 +324,16 @@ class Sampler:
     def read_contexts(self, given: Any) -> tuple[Floats, bool]:
         """The checked matrix of contexts, and whether it came as one bare row."""
         y, single = read_rows(given, self.givens.columns, "given")
+        self._refuse(y)
+        self._warn_of_guesses(y)
+        return y, single
+
+    def _refuse(self, y: Floats) -> None:
         refuse_cells(self._gaps(y), y, self.given_names, "is empty or not finite")
         self.refuse_undefined(y)
-        outside = self.givens.outside(y)
+
+    def _warn_of_guesses(self, y: Floats, answered: Mask | None = None) -> None:
+        outside = self.givens.outside(y) & (True if answered is None else answered[:, None])
         if outside.any():
             row, j = np.unravel_index(outside.argmax(), outside.shape)
             warnings.warn(
@@ -276,9 +341,8 @@ class Sampler:
                 f"where the model is a guess; the first is row {row}, with "
                 f"{self.given_names[j]} = {y[row, j]:.6g}",
                 DataWarning,
-                stacklevel=3,
+                stacklevel=4 if answered is None else 3,
             )
-        return y, single
 
     def refuse_undefined(self, y: Floats) -> None:
         """Raise an error that names a context at which the model has no distribution."""
@@ -300,13 +364,22 @@ class Sampler:
             library if library in ("pandas", "polars", "pyarrow") and find_spec(library) else None
         )
 
-    def _columns(self, values: Floats, labels: dict[str, Any]) -> dict[str, np.ndarray]:
+    def _columns(self, values: Floats, labels: dict[str, Any]) -> dict[str, Any]:
         columns = {}
         for name, label in labels.items():
             while name in self.target_names:
                 name += "_"
             columns[name] = label
-        return columns | dict(zip(self.target_names, values.T, strict=True))
+        pairs = zip(self.targets.columns, values.T, strict=True)
+        return columns | {target.name: target.written(own) for target, own in pairs}
+
+    def _array(self, values: Floats) -> np.ndarray:
+        """Rows of targets as one array: of objects, unless the columns are of one kind."""
+        if all(type(target).written is Target.written for target in self.targets.columns):
+            return values
+        columns = list(map(as_array, self._columns(values, {}).values()))
+        are_alike = len({column.dtype for column in columns}) == 1
+        return np.column_stack(columns if are_alike else [c.astype(object) for c in columns])
 
     def _frame(self, values: Floats, library: str, labels: dict[str, Any]) -> Any:
         return make_frame(self._columns(values, labels), library)
@@ -319,12 +392,3 @@ def describe_broken(rows: int, total: int, counts: Mapping[str, int]) -> str:
         f"{rows} of {total} rows break a limit that the fit inferred, and score low ({columns}); "
         "to fit without it, set that target's bounds to (-inf, inf)"
     )
-
-
-def _scatter(values: Floats, complete: Mask) -> Floats:
-    """Put each value in its row's place, with NaN in the rows that were left out."""
-    if len(values) == len(complete):
-        return values
-    out = np.full((len(complete), *values.shape[1:]), np.nan)
-    out[complete] = values
-    return out

@@ -13,7 +13,7 @@ from switchflow.sampler.protocol import SamplerLike
 from switchflow.sampler.sampler import describe_broken
 from switchflow.tables.blocks import Block
 from switchflow.tables.reading import TableFile
-from switchflow.tables.table import CellError, DataWarning, Table, Text, describe_gaps, is_empty
+from switchflow.tables.table import CellError, DataWarning, Table, as_array, describe_gaps, is_empty
 
 
 @dataclass
@@ -152,7 +152,4 @@ def model_pairs(
 
 def as_input(table: Table) -> dict[str, np.ndarray]:
     """A table as the dictionary of arrays that a sampler's methods take."""
-    return {
-        name: np.array([*column.labels, None])[column.codes] if isinstance(column, Text) else column
-        for name, column in table.items()
-    }
+    return {name: as_array(column) for name, column in table.items()}

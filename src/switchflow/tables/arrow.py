@@ -5,6 +5,7 @@ PyArrow's own converters import pandas where it is installed, which takes longer
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +40,15 @@ def from_strings(strings: Sequence[str]) -> pa.Array:
     offsets = np.cumsum([0, *map(len, encoded)]).astype(np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+
+
+def from_column(column: Any) -> pa.Array:
+    """Numbers, `Text`, `Times`, or what is an Arrow array already."""
+    if isinstance(column, Text):
+        return from_strings(column.labels).take(from_numpy(column.codes, column.codes >= 0))
+    if isinstance(column, Times):
+        return from_times(column)
+    return from_numpy(column) if isinstance(column, np.ndarray) else column
 
 
 def to_text(cells: pa.Array) -> Text:

@@ -31,6 +31,10 @@ class Block:
         copies = {name: column[rows] for name, column in self.copies.items()}
         return Block(table, self.file, self.numbers[rows], copies)
 
+    def parts(self, size: int) -> Iterator["Block"]:
+        """The block, that many rows at a time."""
+        return (self[start : start + size] for start in range(0, len(self), size))
+
     def place(self, row: int) -> str:
         """Where a row of this block, from 0, is to be found."""
         return f"{self.file}: row {self.numbers[row]}"

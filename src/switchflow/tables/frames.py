@@ -19,16 +19,16 @@ def frame_library(values: Any) -> str | None:
     return None if frame is None else str(frame.implementation)
 
 
-def make_frame(columns: Mapping[str, np.ndarray | Times], library: str) -> Any:
+def make_frame(columns: Mapping[str, np.ndarray | Text | Times], library: str) -> Any:
     """A data frame of that library."""
     backend: Any = library
-    if not any(isinstance(column, Times) for column in columns.values()):
+    if not any(isinstance(column, Text | Times) for column in columns.values()):
         return nw.from_dict(dict(columns), backend=backend).to_native()
     import pyarrow as pa
 
-    from switchflow.tables.arrow import from_times
+    from switchflow.tables.arrow import from_column
 
-    arrays = {n: from_times(c) if isinstance(c, Times) else c for n, c in columns.items()}
+    arrays = {name: from_column(column) for name, column in columns.items()}
     return nw.from_arrow(pa.table(arrays), backend=backend).to_native()
 
 

@@ -1,6 +1,6 @@
 """Turning a column's cells into numbers, labels or times, by one rule for the whole table."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -28,12 +28,15 @@ class Numbers:
         decimal: Its decimal mark, or None while nothing has shown which it is.
         grouped: Whether the other mark is known to group thousands, as in 1,234.
         missing: The caller's own spellings of an empty cell.
+        on_stray: Is told of each cell that is no number, which then reads as infinite. Without it
+            such a cell is an error.
     """
 
     name: str
     decimal: str | None
     grouped: bool
     missing: Collection[str]
+    on_stray: Callable[[str, str], object] | None = None
 
     def read(self, cells: pa.Array, typed: bool) -> Floats:
         if pa.types.is_temporal(cells.type):
@@ -66,7 +69,10 @@ class Numbers:
             return np.nan
         if cell == self.name:
             raise ValueError("the header is repeated here; leave this row out with --skip-rows")
-        if not (found := readings(cell)):
+        if not (found := readings(cell)) and self.on_stray:
+            self.on_stray(self.name, cell)
+            return np.inf
+        if not found:
             raise ValueError(
                 f"{cell[:60]!r} is not a number; mend it, or pass --missing if it marks a gap, or "
                 f"fit with --encoding NAME=category if the column holds labels"

@@ -14,7 +14,7 @@ from switchflow.arrays import whole_number
 from switchflow.files import PathLike
 from switchflow.tables.blocks import Block, read_blocks
 from switchflow.tables.formats.opening import open_sources
-from switchflow.tables.meaning import Dates, Labels, Rule
+from switchflow.tables.meaning import Dates, Labels, Numbers, Rule
 from switchflow.tables.options import ReadOptions
 from switchflow.tables.survey import survey
 from switchflow.tables.table import DataWarning, Table, joined, listed, refuse_times
@@ -39,6 +39,7 @@ class TableFile:
         self._rules: dict[str, Rule] = {}
         self._surveyed_as: set[str] = set()
         self._latest: list[Rule] = []
+        self._is_lenient = False
 
     def __repr__(self) -> str:
         return f"TableFile({str(self.path)!r})"
@@ -113,9 +114,11 @@ class TableFile:
         new = [name for name in columns if name not in known and name not in self._rules]
         self._rules.update(survey(self._sources, new, self._surveyed_as, self.options))
         self._latest = [known.get(name) or self._rules[name] for name in columns]
-        for rule in self._latest:
+        for j, rule in enumerate(self._latest):
             if isinstance(rule, Dates) and not times:
                 refuse_times(rule.name, rule.format.kind)
+            if isinstance(rule, Numbers) and self._is_lenient:
+                self._latest[j] = replace(rule, on_stray=self._note_stray)
         return self._blocks(copies)
 
     def place(self, row: int) -> str:
@@ -145,6 +148,17 @@ class TableFile:
         table.options = replace(self.options, text=(*self.options.text, *columns))
         table._rules = {}
         return table
+
+    def lenient(self) -> "TableFile":
+        """The same table, in which a stray word among numbers reads as infinite, with a note."""
+        table = copy.copy(self)
+        table._is_lenient = True
+        return table
+
+    def _note_stray(self, name: str, cell: str) -> None:
+        start = f"column {name!r} holds "
+        if not any(note.startswith(start) for note in self._note):
+            self._note(f"{start}{cell[:60]!r}, which is not a number; --missing makes it a gap")
 
     def _note_left_out(self) -> None:
         if titles := [(s, row) for s in self._sources for row in s.layout().titles]:

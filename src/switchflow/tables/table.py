@@ -91,6 +91,13 @@ class Times:
         return replace(self, values=self.values[rows])
 
 
+def as_array(column: Floats | Text | Times) -> np.ndarray:
+    """A column in NumPy: labels as objects with None in an empty cell, and times without a zone."""
+    if isinstance(column, Text):
+        return np.array([*column.labels, None], dtype=object)[column.codes]
+    return column.values if isinstance(column, Times) else column
+
+
 def refuse_times(name: str, kind: str) -> NoReturn:
     """For a caller that takes no `Times`."""
     raise ValueError(

@@ -17,9 +17,9 @@ from pyarrow import csv as arrow_csv
 from switchflow.arrays import Integers
 from switchflow.files import PathLike, atomic_write
 from switchflow.kernels.threads import for_each_chunk
-from switchflow.tables.arrow import from_numpy, from_strings, from_times, to_text, to_times
+from switchflow.tables.arrow import from_column, from_numpy, to_text, to_times
 from switchflow.tables.spelling import guarded
-from switchflow.tables.table import Text, Times
+from switchflow.tables.table import Text
 
 Batch = Mapping[str, Any]
 """Columns by name: NumPy arrays of numbers, `Text`, `Times`, or Arrow arrays."""
@@ -60,6 +60,11 @@ def rows_of(column: Any, rows: Integers) -> Any:
     return column.take(from_numpy(rows)) if isinstance(column, pa.Array) else column[rows]
 
 
+def with_gaps(column: Any) -> Any:
+    """A column whose NaNs are written as empty cells."""
+    return from_numpy(column, ~np.isnan(column)) if isinstance(column, np.ndarray) else column
+
+
 def _separator(path: Path) -> str:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix not in _SEPARATORS:
@@ -70,7 +75,7 @@ def _separator(path: Path) -> str:
 def _write_parquet(batches: Iterator[Batch], stream: BinaryIO) -> None:
     import pyarrow.parquet as pq
 
-    records = (pa.record_batch(list(map(_array, b.values())), names=list(b)) for b in batches)
+    records = (pa.record_batch(list(map(from_column, b.values())), names=list(b)) for b in batches)
     first = next(records)
     # Draws hardly ever repeat, and trying a dictionary on them doubles the time.
     repeating = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
@@ -83,7 +88,7 @@ def _lines(batches: Iterator[Batch], separator: str) -> Iterator[Any]:
     for count, batch in enumerate(batches):
         if count == 0:
             yield (separator.join(map(_header_cell, batch)) + "\n").encode()
-        arrays = [_printable(name, _array(column)) for name, column in batch.items()]
+        arrays = [_printable(name, from_column(column)) for name, column in batch.items()]
         yield from _formatted(pa.record_batch(arrays, names=list(batch)), separator)
 
 
@@ -111,21 +116,13 @@ def _printable(name: str, cells: pa.Array) -> pa.Array:
         raise ValueError(f"column {name!r} holds {cells.type}, which only Parquet can take")
     if pa.types.is_duration(cells.type):
         spans = to_times(cells).values.tolist()
-        return _array(Text.of(None if span is None else _duration(span) for span in spans))
+        return from_column(Text.of(None if span is None else _duration(span) for span in spans))
     if "string" in str(cells.type) or "binary" in str(cells.type):
         text = to_text(cells)
-        return _array(Text([guarded(label) for label in text.labels], text.codes))
+        return from_column(Text([guarded(label) for label in text.labels], text.codes))
     return cells
 
 
 def _duration(span: timedelta) -> str:
     clock = (datetime.min + span % timedelta(days=1)).time()
     return f"{span.days} days {'+' * (span.days < 0)}{clock}"
-
-
-def _array(column: Any) -> pa.Array:
-    if isinstance(column, Text):
-        return from_strings(column.labels).take(from_numpy(column.codes, column.codes >= 0))
-    if isinstance(column, Times):
-        return from_times(column)
-    return from_numpy(column) if isinstance(column, np.ndarray) else column

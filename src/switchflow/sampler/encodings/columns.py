@@ -146,6 +146,14 @@ class Target(Column):
         """Which values are never drawn."""
         return np.logical_or(*self.beyond(x)) | (self.bins.impossible(x) if self.bins else False)
 
+    def written(self, values: Floats) -> Floats | table.Text | table.Times:
+        """The inverse of `read`: some draws as the caller's kind of column."""
+        return values
+
+    def written_spread(self, values: Floats) -> Floats | table.Times:
+        """The same for distances between draws."""
+        return values
+
     def bin_width(self) -> float:
         """That of a typical value on the flow's side: 0 without bins, infinite if they differ."""
         if not (self.bins and self.bins.is_even):

@@ -1,0 +1,141 @@
+"""`switchflow predict`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from switchflow.cli.options import At, ModelPath, load_sampler, parse_context
+from switchflow.cli.tables import (
+    Keep,
+    Reading,
+    TableOutput,
+    beside,
+    check_table_output,
+    copied_columns,
+    reads_tables,
+    split,
+)
+from switchflow.progress import progress
+
+if TYPE_CHECKING:
+    from switchflow.sampler.protocol import SamplerLike
+    from switchflow.sampler.summary import Request
+    from switchflow.tables.reading import TableFile
+
+_BATCH_VALUES = 2**19
+
+
+@reads_tables
+def predict(
+    model: ModelPath,
+    table: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[TABLE]",
+            help="The contexts: a CSV, Parquet or Excel file, a folder, or - for standard input.",
+        ),
+    ] = None,
+    *,
+    at: At = None,
+    output: TableOutput = None,
+    keep: Keep = None,
+    level: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="What the interval holds.  [default: 0.9]"),
+    ] = None,
+    quantiles: Annotated[
+        list[str] | None,
+        typer.Option("--quantiles", "-q", metavar="LEVELS", help="Write these quantiles instead."),
+    ] = None,
+    draws: Annotated[
+        int | None,
+        typer.Option(metavar="COUNT", help="Draws behind each row.  [default: 256 or 512]"),
+    ] = None,
+    reading: Reading,
+) -> None:
+    """Write each target's mean, sd, median and interval, for each row of a table.
+
+    A target of labels gets the likeliest, and the probability of each. The output has a row for
+    each row of the table: `row`, from 0; those figures, which are empty where the model cannot
+    answer; and `outside`, which is 1 where the context lies beyond the training range.
+
+    \b
+    Examples:
+      switchflow predict model.npz new_rows.csv --keep id -o intervals.csv
+      switchflow predict model.npz new_rows.parquet --quantiles 0.01,0.5,0.99 -o quantiles.parquet
+      switchflow predict model.npz --at species=Gentoo,flipper_length_mm=220 --level 0.95
+    """
+    from switchflow.sampler.summary import Request
+    from switchflow.tables.writing import write_table
+
+    check_table_output(output, model, table)
+    if level is not None and quantiles:
+        raise ValueError("pass --level or --quantiles, not both")
+    if table and at:
+        raise ValueError("pass a TABLE or --at, not both")
+    if keep and not table:
+        raise ValueError("--keep copies columns from a table, so it needs a TABLE")
+    request = Request.of(0.9 if level is None else level, _levels(quantiles), draws)
+    sampler = load_sampler(model, "predict")
+    if table:
+        write_table(_for_rows(sampler, reading.open(table), request, keep), output)
+    else:
+        write_table([_at(sampler, at, request)], output)
+
+
+def _levels(quantiles: list[str] | None) -> list[float] | None:
+    try:
+        return None if quantiles is None else [float(level) for level in split(quantiles)]
+    except ValueError:
+        given = ",".join(quantiles or ())
+        raise ValueError(f"--quantiles takes levels, as 0.05,0.95, not {given!r}") from None
+
+
+def _at(model: "SamplerLike", at: list[str] | None, request: "Request") -> dict[str, Any]:
+    import numpy as np
+
+    from switchflow.tables.table import CellError
+
+    try:
+        y, _ = model.read_contexts(parse_context(model, at, " or a TABLE"))
+    except CellError as error:
+        raise ValueError(f"--at {error.column}: {error.problem}") from None
+    return model.summarise(y, request, np.ones(1, dtype=bool))
+
+
+def _for_rows(
+    model: "SamplerLike", file: "TableFile", request: "Request", keep: list[str] | None
+) -> Iterator[dict[str, Any]]:
+    import numpy as np
+
+    from switchflow.sampler.answerable import Unanswered
+    from switchflow.sampler.inputs import table_matrix
+    from switchflow.sampler.streams import Tally, model_blocks
+    from switchflow.tables.writing import with_gaps
+
+    if not model.given_names:
+        raise ValueError("the model has no context, so leave the table out")
+    columns, tally, unanswered = model.givens.columns, Tally(), Unanswered()
+    copies = copied_columns(file, keep, model.given_names)
+    width = sum(len(c.labels) or len(request.names) + 2 for c in model.targets.columns)
+    with progress("Predicting") as advance:
+        for whole in model_blocks(file.lenient(), columns, copies):
+            for block in whole.parts(max(_BATCH_VALUES // width, 1)):
+                y = table_matrix(block.table, columns, unanswered.read)
+                answered = model.answerable(y, unanswered, block.located)
+                results = model.summarise(y, request, answered)
+                outside = tally.count_outside(model, np.where(answered[:, None], y, np.nan), block)
+                yield beside(
+                    block.copies,
+                    {"row": tally.rows + np.arange(len(block))}
+                    | {name: with_gaps(column) for name, column in results.items()}
+                    | {"outside": (outside & answered).astype(np.int8)},
+                )
+                tally.rows += len(block)
+                advance(len(block))
+    if not tally.rows:
+        raise ValueError(f"{file.label} has no rows")
+    unanswered.warn()
+    tally.warn()

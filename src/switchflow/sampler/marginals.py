@@ -1,0 +1,80 @@
+"""Each target's mean, sd and quantiles at many contexts, from the same few points of noise."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+
+from switchflow.arrays import Floats
+from switchflow.kernels.threads import in_threads
+from switchflow.sampler.distribution import Distribution, even_points
+from switchflow.sampler.encodings.bins import Levels
+from switchflow.sampler.noise import Base, Normal
+from switchflow.sampler.summary import Marginal, Request, marginal_of
+
+_VALUES_AT_ONCE = 2**16
+# Draws that span fewer steps of a grid than this leave too much of its moments to chance.
+_FEW_STEPS = 12
+
+
+def marginals(model: Distribution, y: Floats, request: Request) -> list[Marginal]:
+    """Of every target that is a number. A single one without a fold has exact quantiles."""
+    targets, levels = model.targets, request.levels
+    is_exact = model.dim == 1 and not targets.folds
+    if is_exact and not request.moments:
+        unknown = np.full(len(y), np.nan)
+        return [Marginal(unknown, unknown, model.quantile(levels, y)[..., 0])]
+    z = even_noise(model.base, request.count(model.dim), model.dim)
+
+    def of_chunk(y: Floats) -> list[Marginal]:
+        draws = np.moveaxis(model.push(z, y), 2, 0)
+        found = [
+            marginal_of(column, np.ascontiguousarray(values), levels)
+            for column, values in zip(targets.columns, draws, strict=True)
+            if not column.labels
+        ]
+        if is_exact and targets.bins:
+            _count_masses(model, y, draws[0], found[0])
+        return found
+
+    found = in_chunks(of_chunk, y, max(_VALUES_AT_ONCE // z.size, 1))
+    return [found[0]._replace(quantiles=model.quantile(levels, y)[..., 0])] if is_exact else found
+
+
+def in_chunks(work: Callable[[Floats], Sequence[Marginal]], y: Floats, size: int) -> list[Marginal]:
+    """`work` on that many contexts at a time, on all threads."""
+    parts = in_threads(work, [y[start : start + size] for start in range(0, max(len(y), 1), size)])
+    return [
+        Marginal._make(map(np.concatenate, zip(*own, strict=True)))
+        for own in zip(*parts, strict=True)
+    ]
+
+
+@cache
+def even_noise(base: Base, count: int, dim: int) -> Floats:
+    """Sobol points of the base. Few in many axes are correlated, so normal ones are whitened."""
+    z = base.quantile(even_points(count, dim))
+    if not (isinstance(base, Normal) and 1 < dim <= count / 2):
+        return z
+    variances, axes = np.linalg.eigh(z.T @ z / count)
+    return z @ (axes / np.sqrt(variances)) @ axes.T
+
+
+def _count_masses(model: Distribution, y: Floats, draws: Floats, marginal: Marginal) -> None:
+    """Where a single target takes few values, as a flag does, put in their exact moments."""
+    bins = model.targets.bins[0]
+    if isinstance(bins, Levels):
+        rows, values = np.arange(len(y)), np.tile(bins.values, (len(y), 1))
+    elif bins.grid:
+        step, first, last = bins.grid.spacing, draws.min(axis=1), draws.max(axis=1)
+        rows = np.flatnonzero((spans := np.rint((last - first) / step)) < _FEW_STEPS)
+        # One more value on each side takes the tail that no draw reached.
+        steps = np.minimum(np.arange(-1, spans[rows].max(initial=0) + 2), spans[rows, None] + 1)
+        values = first[rows, None] + step * steps
+    else:
+        return
+    below = model.cdf(values.reshape(-1, 1), y[rows].repeat(values.shape[1], axis=0))
+    below = np.where(values < values[:, -1:], below.reshape(values.shape), 1.0)
+    masses = np.diff(below, prepend=0.0)
+    marginal.mean[rows] = mean = (masses * values).sum(axis=1)
+    marginal.sd[rows] = np.sqrt((masses * (values - mean[:, None]) ** 2).sum(axis=1).clip(0))
