@@ -33,6 +33,7 @@ nav:
       - fitting.md
       - predicting.md
       - columns.md
+      - gaps.md
       - dependent-rows.md
       - checking.md
       - pictures.md

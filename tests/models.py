@@ -13,6 +13,7 @@ from switchflow.sampler.encodings import bijections
 from switchflow.sampler.encodings.bins import Bins, Levels, PointMass, ValueGrid
 from switchflow.sampler.encodings.columns import Category, Constant, Number, Target
 from switchflow.sampler.encodings.folds import Mirror, Wrap
+from switchflow.sampler.encodings.incomplete import Incomplete
 from switchflow.sampler.encodings.limited import Limit, Limited
 from switchflow.sampler.encodings.periodic import PeriodicTarget
 
@@ -95,6 +96,15 @@ def random_sampler(*kinds):
     flow = ConditionalControl(pieces, rng.normal(0, 0.1, (width + 10, 12)), layers)
     targets = [replace(TARGETS[kind], name=f"x{j}") for j, kind in enumerate(kinds)]
     return sf.Sampler(flow, targets, GIVENS)
+
+
+def incomplete_sampler():
+    """A number with gaps and a category that takes new labels, under random weights."""
+    rng, number = np.random.default_rng(0), Incomplete(GIVENS[2], 40, 0.1, marks_gaps=True)
+    givens = [number, Incomplete(GIVENS[-1], 40, 0.1, counts=(1, 5, 9))]
+    pieces = sf.Control(*rng.normal(0, 0.7, (2, 12, 1)), rng.normal(size=12))
+    flow = ConditionalControl(pieces, rng.normal(size=(sum(c.width for c in givens), 12)))
+    return sf.Sampler(flow, [TARGETS["standard"]], givens)
 
 
 def random_contexts(n):

@@ -142,7 +142,7 @@ def test_a_control_moves_uniform_points():
         ("sample model.npz", None, "needs 'region', 'size': pass --at"),
         ("sample model.npz --at region=EU,sise=1", None, "did you mean 'size'"),
         ("sample model.npz --at region=Mars,size=1", None, "--at region: 'Mars' was never seen"),
-        ("sample model.npz --at region=EU,size=nan", None, "--at size: nan is empty"),
+        ("sample model.npz --at region=EU,size=nan", None, "--at size: the cell is empty"),
         ("sample model.npz --at region=EU,size=1,5", None, "'1,5' is not a number"),
         ("sample model.npz -g rows.csv -n 10000000000000000000", None, "the limit is"),
         ("sample model.npz --at EU", None, "NAME=VALUE"),
@@ -206,7 +206,7 @@ def test_fit_names_a_bad_cell_as_the_file_has_it():
 
 def test_fit_then_sample_agrees_with_the_table():
     rows = write_rows("rows.csv", 600)
-    rows.loc[:4, "size"] = np.nan
+    rows.loc[:4, "mass"] = np.nan
     rows.to_csv("rows.csv", sep=";", decimal=",", index=False)
     result = run("fit rows.csv -t mass -g rest --not-missing NA --effort 0.05 -o fitted.npz")
     assert "5 of 600 rows were left out" in result.stderr

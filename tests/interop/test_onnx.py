@@ -41,6 +41,14 @@ def test_every_encoding_is_reproduced(kind):
     np.testing.assert_allclose(draws(model, noise, y), want, rtol=1e-11, atol=1e-11)
 
 
+def test_gaps_and_new_labels_are_reproduced():
+    model, noise = models.incomplete_sampler(), np.full((6, 1), 0.3)
+    y = np.array([[1, 0], [np.nan, 0], [1, np.nan], [1, -1], [np.inf, 0], [1, -2]])
+    want = model.distribution.push(noise[:1], y[:4]).ravel()
+    assert len(np.unique(want)) == 3
+    np.testing.assert_allclose(draws(model, noise, y).ravel(), [*want, np.nan, np.nan], atol=1e-11)
+
+
 @pytest.mark.parametrize("rows", [0, 1, 4095, 4096, 9001])
 def test_a_fitted_model_takes_any_number_of_rows(rows):
     model, noise = models.fitted(), np.random.default_rng(0).normal(size=(rows, 2))

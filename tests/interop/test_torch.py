@@ -219,3 +219,11 @@ def test_a_flow_without_context_learns_too():
         (-flow().log_prob(x[torch.randint(2000, (128,))]).mean()).backward()
         optimizer.step()
     assert flow().sample((4000,)).mean() == pytest.approx(2, abs=0.15)
+
+
+def test_a_gap_in_the_context_spoils_no_gradient():
+    model, y = models.incomplete_sampler(), np.array([[1, -1], [np.nan, 0], [2, np.nan]])
+    context = torch.tensor(y, requires_grad=True)
+    scores = Flow(model)(context).log_prob(torch.zeros(3, 1, dtype=torch.float64))
+    np.testing.assert_allclose(scores.detach(), model.distribution.log_prob(np.zeros((3, 1)), y))
+    assert torch.autograd.grad(scores.sum(), context)[0].isfinite().all()

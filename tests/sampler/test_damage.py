@@ -15,6 +15,7 @@ RELEASED = sorted((Path(__file__).parents[1] / "files").glob("v*/*.npz"))
 MODELS = {
     "folds": lambda: models.random_sampler("mirrors", "hours", "after", "capped"),
     "every encoding": lambda: models.random_sampler("walls", "gaps", "masses", "levels", "counts"),
+    "gaps": models.incomplete_sampler,
     "one target": lambda: models.random_sampler("reach"),
     "from a density": models.boxed,
     "control": lambda: sf.blocks.affine([[2.0, 0.0], [1.0, 1.0]], [0.0, 5.0]),

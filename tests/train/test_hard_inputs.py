@@ -97,9 +97,9 @@ def test_values_over_many_orders_of_magnitude(rng):
     assert model.sample(10_000, [-20.0], seed=0).min() > 0
 
 
-def test_failed_simulations_are_dropped_and_counted_alike(rng):
+def test_infinite_cells_are_dropped_and_counted_alike(rng):
     x = rng.random(ROWS)
-    y = np.where(x > 0.8, np.nan, x + 0.1 * rng.normal(size=ROWS))
+    y = np.where(x > 0.8, np.inf, x + 0.1 * rng.normal(size=ROWS))
     counted = f"{(x > 0.8).sum()} of {ROWS} rows.*{(x > 0.8).sum()} in 'y0'"
     with pytest.warns(DataWarning, match=counted):
         model = sf.fit(x, y, effort=0.1)

@@ -69,6 +69,7 @@ def test_the_encodings_know_what_only_one_row_holds(small_memory):
     y, kind, flag = model.givens.columns
     assert (y.low, y.high) == (table.y.min(), table.y.max())
     assert "rare" in kind.labels
+    assert kind.takes_new_labels
     assert flag.width == 1
     assert np.isfinite(model.log_prob(table[33_000:33_001])).all()
     assert model.record["rows"] == model.record["effective_rows"] == 39_998

@@ -53,6 +53,12 @@ def fit(
             "periodic.",
         ),
     ] = None,
+    optional: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMNS", help="Context columns that queries may leave out; '*' for all."
+        ),
+    ] = None,
     effort: Annotated[float, typer.Option(help="Scales the training time.")] = 1.0,
     seed: Annotated[int, typer.Option(min=0, help="Fixes the fit.")] = 0,
     resume: Annotated[
@@ -111,6 +117,7 @@ def fit(
             weights=weight,
             groups=grouping,
             encodings=kinds,
+            optional=optional == ["*"] or split(optional),
             effort=effort,
             seed=seed,
             checkpoint=files.checkpoint,

@@ -145,7 +145,7 @@ def parse_context(
     if at and not model.given_names:
         raise ValueError("the model has no context, so leave --at out")
     context = parse_named(at, "--at", model.given_names)
-    needed = [name for name, used in zip(model.given_names, model.givens.used, strict=True) if used]
+    needed = [column.name for column in model.givens.columns if not column.may_be_absent]
     if lacking := [name for name in needed if name not in context]:
         raise ValueError(f"the model needs {listed(lacking)}: pass --at NAME=VALUE,...{otherwise}")
     return context

@@ -126,12 +126,12 @@ def _for_rows(
                 y = table_matrix(block.table, columns, unanswered.read)
                 answered = model.answerable(y, unanswered, block.located)
                 results = model.summarise(y, request, answered)
-                outside = tally.count_outside(model, np.where(answered[:, None], y, np.nan), block)
+                outside = tally.count_outside(model, y, block, answered)
                 yield beside(
                     block.copies,
                     {"row": tally.rows + np.arange(len(block))}
                     | {name: with_gaps(column) for name, column in results.items()}
-                    | {"outside": (outside & answered).astype(np.int8)},
+                    | {"outside": outside.astype(np.int8)},
                 )
                 tally.rows += len(block)
                 advance(len(block))

@@ -34,9 +34,9 @@ def score(
 ) -> None:
     """Write the log density of each row of a table.
 
-    The output has a row for each row of the table: `row`, from 0; `log_prob`, which is nan where a
-    cell is empty; and `outside`, which is 1 where the context lies beyond the training range. The
-    mean goes to standard error.
+    The output has a row for each row of the table: `row`, from 0; `log_prob`, which is nan where an
+    empty cell rules it out; and `outside`, which is 1 where the context lies beyond the training
+    range. The mean goes to standard error.
 
     \b
     Examples:

@@ -1,6 +1,6 @@
 """The caller's `bounds` and `encodings`, checked against the columns, and the stated limits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -93,6 +93,29 @@ def read_kinds(
                 f"the encoding of {name!r} must be one of {listed(allowed)}, not {kind!r}"
             )
     return kinds
+
+
+def read_optional(optional: Any, givens: Sequence[str], bounds: Mapping[str, Ends]) -> list[str]:
+    """The context columns that queries may leave out. True means all that bound no target."""
+    limiting = limiting_columns(bounds)
+    if optional is None or isinstance(optional, bool | np.bool_):
+        return [name for name in givens if optional and name not in limiting]
+    names = [
+        str(name)
+        for name in (optional if np.ndim(optional) or isinstance(optional, Set) else [optional])
+    ]
+    if others := [name for name in names if name not in givens]:
+        raise ValueError(
+            f"optional names {listed(others)}, but the context is {listed(givens) or 'empty'}"
+        )
+    if needed := [name for name in names if name in limiting]:
+        raise ValueError(f"{listed(needed)} cannot be optional, since it bounds a target")
+    return [name for name in givens if name in names]
+
+
+def limiting_columns(bounds: Mapping[str, Ends]) -> set[str]:
+    """The columns that are an end of some bound."""
+    return {end for ends in bounds.values() for end in ends if isinstance(end, str)}
 
 
 def _ends(name: str, pair: Any, columns: Sequence[str]) -> Ends:

@@ -1,4 +1,4 @@
-"""The one way in: arrays, frames and files as checked batches of complete rows."""
+"""The one way in: arrays, frames and files as checked batches of usable rows."""
 
 import os
 import sys
@@ -9,17 +9,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from switchflow.arrays import Floats, Integers
+from switchflow.arrays import Floats, Integers, Mask
 from switchflow.data.arguments import Names, Roles, are_given, in_memory, is_names
 from switchflow.data.bounds import within_bounds
 from switchflow.data.groups import GROUP, group_column
 from switchflow.data.hashing import hash_rows
-from switchflow.data.options import Ends, check_sizes, read_bounds, read_kinds
+from switchflow.data.options import (
+    Ends,
+    check_sizes,
+    limiting_columns,
+    read_bounds,
+    read_kinds,
+    read_optional,
+)
 from switchflow.data.rows import Rows
 from switchflow.tables.table import (
     CellError,
     Column,
     Table,
+    Text,
     as_numbers,
     as_text,
     count_rows,
@@ -38,7 +46,7 @@ RawBatch = tuple[Table, Integers, Callable[[CellError], ValueError]]
 
 
 class Part(NamedTuple):
-    """The complete rows of a block of `read` rows, and its empty cells by column."""
+    """The usable rows of a block of `read` rows, and by column the cells that ruled rows out."""
 
     rows: Rows
     read: int
@@ -52,6 +60,7 @@ class TableSource:
     Attributes:
         outline: Something cheap by which workers can tell that they were given different tables.
         independent: Whether the caller said that no rows belong together.
+        optional: The context columns that queries may leave out.
     """
 
     roles: Roles
@@ -61,6 +70,7 @@ class TableSource:
     outline: Callable[[], object]
     in_memory: bool
     independent: bool = False
+    optional: Sequence[str] = ()
 
     @classmethod
     def open(
@@ -72,6 +82,7 @@ class TableSource:
         bounds: Any = None,
         kinds: Mapping[str, str] | None = None,
         groups: Any = None,
+        optional: Any = None,
     ) -> "TableSource":
         """The table that the arguments of `fit` describe."""
         if file := as_file(x):
@@ -81,13 +92,16 @@ class TableSource:
             table, roles = in_memory(x, given, target, weights, groups)
         kinds = read_kinds(kinds, *roles[:2])
         bounds = read_bounds(bounds, roles.targets, roles.givens, kinds)
+        if file and is_names(optional):
+            optional = file.select([optional] if isinstance(optional, str) else optional)
+        optional = read_optional(optional, roles.givens, bounds)
         if file:
             labels = [name for name, kind in kinds.items() if kind == "category"]
             file = file.with_text(labels + [name for name in grouping if name not in roles.names])
             blocks, outline = partial(_read, file, roles, grouping), partial(_sizes, file)
         else:
             blocks, outline = partial(_slices, table), partial(_first_rows, table)
-        return cls(roles, bounds, kinds, blocks, outline, not file, groups is False)
+        return cls(roles, bounds, kinds, blocks, outline, not file, groups is False, optional)
 
     def parts(self, group: ProcessGroup) -> Iterator[Part]:
         """One pass over this worker's share."""
@@ -104,8 +118,9 @@ class TableSource:
         columns: dict[str, Any] = {name: _target(table[name], name) for name in targets}
         columns |= {name: self._of_its_kind(table[name], name) for name in givens}
         kept, gaps = weights > 0, {}
+        needed = {*targets, *limiting_columns(self.bounds)}
         for name, column in columns.items():
-            if (empty := is_empty(column)).any():
+            if (empty := is_empty(column) if name in needed else _is_infinite(column)).any():
                 gaps[name], kept = int(empty.sum()), kept & ~empty
         for name in targets:
             columns[name] = within_bounds(name, self.bounds[name], columns, kept)
@@ -118,6 +133,10 @@ class TableSource:
         if (kind := self.kinds.get(name, "auto")) == "auto":
             return column
         return as_text(column) if kind == "category" else as_numbers(column, name)
+
+
+def _is_infinite(column: Column) -> Mask:
+    return np.zeros(len(column), dtype=bool) if isinstance(column, Text) else np.isinf(column)
 
 
 def _target(column: Column, name: str) -> Floats:

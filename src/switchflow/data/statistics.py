@@ -15,7 +15,7 @@ from switchflow.data.options import MAX_CATEGORIES, MAX_POINT_MASSES, MIN_ROWS
 from switchflow.data.reservoir import Reservoir
 from switchflow.data.rows import Rows
 from switchflow.data.sources import TableSource
-from switchflow.tables.table import DataWarning, Text, describe_gaps
+from switchflow.tables.table import DataWarning, Text, describe_gaps, is_empty
 from switchflow.workers import ProcessGroup
 
 SAMPLE_ROWS = 2**15, 2**17
@@ -28,8 +28,9 @@ class Statistics:
 
     Attributes:
         read: The rows read.
-        shares: By worker, those of them that are complete and have some weight.
-        gaps: The empty cells by column.
+        shares: By worker, those of them that are usable and have some weight.
+        gaps: By column, the empty or infinite cells for which rows were left out.
+        context_gaps: By column, the empty cells of the rows that were kept.
         fingerprint: Changes with any value, weight or place of those rows.
     """
 
@@ -37,6 +38,7 @@ class Statistics:
         size = int(np.clip(_SAMPLE_CELLS // len(roles.targets + roles.givens), *SAMPLE_ROWS))
         self.reservoir = Reservoir(size, salt, partial(_rare, roles.targets))
         self.read, self.fingerprint, self.shares, self.gaps = 0, 0, [0], Counter[str]()
+        self.context_gaps = Counter[str]()
         # Of the weights and of their squares, which may overflow.
         self._log_sums = np.full(2, -np.inf)
 
@@ -51,6 +53,7 @@ class Statistics:
             whole.reservoir.merge(other.reservoir)
             whole._count(other.read, other.gaps, other.fingerprint, other._log_sums)
             whole.shares += other.shares
+            whole.context_gaps += other.context_gaps
         return whole
 
     @property
@@ -99,6 +102,8 @@ class Statistics:
             for rows, read, gaps in source.parts(group):
                 hashes = hash_rows([rows.places, rows.weights, *rows.columns.values()])
                 self._count(read, gaps, int(hashes.sum()), _log_sums(rows.weights))
+                for name in source.roles.givens:
+                    self.context_gaps[name] += int(np.count_nonzero(is_empty(rows.columns[name])))
                 advance(read)
                 # Choosing the encodings will refuse such a table, and says why.
                 if self.reservoir.add(rows) and max(self.label_counts) > MAX_CATEGORIES:
@@ -126,7 +131,10 @@ def _rare(targets: list[str], rows: Rows) -> Mask:
         if isinstance(column, Text):
             rare[np.unique(column.codes, return_index=True)[1]] = True
             continue
-        rare[[column.argmin(), column.argmax()]] = True
+        # These are the first gap, if there is one.
+        rare[ends := [column.argmin(), column.argmax()]] = True
+        if np.isnan(column[ends[0]]) and not np.isnan(column).all():
+            rare[[np.nanargmin(column), np.nanargmax(column)]] = True
         if name in targets:
             # The values with the least hashes: all if they are few, and otherwise a fair few.
             hashes = hash_rows([column])

@@ -6,6 +6,7 @@ network could learn by heart.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from switchflow.fitting.setup import trainer_for
 from switchflow.fitting.splits import hold_out
 from switchflow.preprocess.choose import choose_given
 from switchflow.sampler.encodings.columns import Target
+from switchflow.sampler.encodings.incomplete import Incomplete
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
 from switchflow.train.dataset import Dataset
 from switchflow.train.hyperparameters import Hyperparameters
@@ -27,17 +29,21 @@ _STEP_SHARE = 0.5
 _NEW_PER_REAL = 2
 _MOST_ROWS = 300_000
 _SENTINEL_REPEATS = 5
+_NEARLY_ALL = 0.9
 
 
 def redrawn_columns(rows: Dataset) -> Mask:
     """The context columns to draw anew. Where values repeat, they may mean more than their size."""
-    if rows.givens.width > _MOST_COLUMNS or len(rows) < _LEAST_ROWS:
+    widths, known = np.array([c.plain.width for c in rows.givens.columns]), ~np.isnan(rows.y)
+    if widths.sum() > _MOST_COLUMNS or len(rows) < _LEAST_ROWS:
         return np.zeros(rows.y.shape[1], dtype=bool)
-    shares = (np.unique(column, return_counts=True)[1] / len(rows) for column in rows.y.T)
-    levels = np.array([1 / (share @ share) for share in shares])
-    levels[[column.width != 1 for column in rows.givens.columns]] = 0
+    counts = (np.unique(column[~np.isnan(column)], return_counts=True)[1] for column in rows.y.T)
+    levels = np.array([n.sum() ** 2 / max(n @ n, 1) for n in counts])
+    levels[widths != 1] = 0
     levels[[name in rows.targets.limiting for name in rows.givens.names]] = 0
-    varied = levels >= min(len(rows) / 4, 1_000)
+    varied = levels >= np.minimum(known.sum(axis=0) / 4, 1_000).clip(1)
+    # A row with a gap is not redrawn, so a sparse column would hold back the others.
+    varied &= known.sum(axis=0) >= _NEARLY_ALL * known[:, varied].any(axis=1).sum()
     # One column is too little for the network to know a row by.
     ordinary = ~_holds_a_sentinel(rows.y[:, varied])
     return varied & (varied.sum() > 1) & (ordinary.sum() >= _LEAST_ROWS / 2)
@@ -60,6 +66,7 @@ class Surrogate:
         rows, self.redrawn = rows[~_holds_a_sentinel(rows.y[:, redrawn])], redrawn
         own = [choose_given(f"x{j}", x, np.arange(len(rows))) for j, x in enumerate(rows.x.T)]
         kept = [column for column, new in zip(rows.givens.columns, redrawn, strict=True) if not new]
+        kept = [replace(c, hiding=0.0) if isinstance(c, Incomplete) else c for c in kept]
         self._own, self._givens = ContextColumns(own), ContextColumns([*own, *kept])
         reverse = self._reversed(rows)
         sizes = Hyperparameters.for_table(served.rows, reverse.x.shape[1])
@@ -103,8 +110,8 @@ def augmented(
 
 
 def _holds_a_sentinel(values: Floats) -> Mask:
-    """The rows with a value that repeats far more than rounding explains, as "0 for none" does."""
-    found = np.zeros(len(values), dtype=bool)
+    """The rows with a gap, or a value that repeats beyond rounding, as "0 for none" does."""
+    found = np.asarray(np.isnan(values).any(axis=1))
     for column in values.T:
         _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
         found |= counts[places] > _SENTINEL_REPEATS * np.quantile(counts, 0.9)

@@ -41,6 +41,7 @@ def fit(
     weights: Any = None,
     groups: Any = None,
     encodings: Mapping[str, str] | None = None,
+    optional: bool | str | Sequence[str] = False,
     effort: float = 1.0,
     seed: int = 0,
     checkpoint: PathLike | None = None,
@@ -50,8 +51,8 @@ def fit(
 ) -> Sampler:
     """Fit p(x | y) to the rows of a table, by maximum likelihood.
 
-    Rows with an empty or non-finite cell are left out, and counted in a `DataWarning`. A seed gives
-    the same model on any number of threads.
+    A gap in the context is part of the context. Rows with an empty target or an infinite cell are
+    left out, and counted in a `DataWarning`. A seed gives the same model on any number of threads.
 
     Example:
         >>> y = np.random.default_rng(0).uniform(-1, 1, 2000)
@@ -75,6 +76,8 @@ def fit(
         encodings: Overrides by column name: "linear", "log" or "heavy" for any numeric column,
             "continuous" or "grid" for a target, "category" for a context column, and "periodic"
             for either, with the period as its `bounds`.
+        optional: The context columns that queries may leave empty or out, although the table has
+            them; True for all. Such a query gets the marginal over what it leaves out.
         effort: Scales the training time. More can gain accuracy on hard problems.
         seed: Fixes the fit.
         checkpoint: A file in which a long or interrupted fit keeps its state. It is left in place.
@@ -92,7 +95,7 @@ def fit(
     """
     check_effort(effort)
     seeds = np.random.default_rng(whole_number(seed, "seed")).integers(2**62, size=4).tolist()
-    source = TableSource.open(x, given, target, weights, bounds, encodings, groups)
+    source = TableSource.open(x, given, target, weights, bounds, encodings, groups, optional)
     options = _options(source) | {"effort": float(effort), "seed": int(seed)}
     saved = Checkpoint(checkpoint, checkpoint_every, resume, options)
     with serial_blas(), process_group(distributed) as group:
@@ -133,6 +136,7 @@ def fit(
 def _options(source: TableSource) -> dict[str, Any]:
     bounds = {name: str(ends) for name, ends in source.bounds.items() if ends != (None, None)}
     names = {"targets": source.roles.targets, "context": source.roles.givens}
+    names["optional"] = list(source.optional)
     return names | {"bounds": bounds, "encodings": source.kinds, "independent": source.independent}
 
 

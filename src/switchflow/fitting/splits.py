@@ -29,7 +29,7 @@ def copy_keys(rows: Dataset, whole_rows: bool) -> Hashes:
         exact[j, np.less(*bins.edges(exact[j]))] = np.nan
     keys, in_bins = hash_rows(exact), np.asarray(np.isnan(exact).all(axis=0))
     if in_bins.any():
-        columns = (*rows.x[in_bins].T, *rows.y[in_bins].T)
+        columns = (*rows.x[in_bins].T, *np.nan_to_num(rows.y[in_bins].T, nan=np.inf))
         keys[in_bins] = hash_rows(columns) if whole_rows else rows.places[in_bins]
     return keys
 

@@ -22,12 +22,12 @@ with extra("sklearn", "scikit-learn"):
 class FlowRegressor(RegressorMixin, BaseEstimator):
     """p(y | X) by `switchflow.fit`, for one target or several.
 
-    The names are scikit-learn's: X is the context and y the targets. A data frame X may hold text.
-    Where y was flat, no result has an axis of targets.
+    The names are scikit-learn's: X is the context and y the targets. A data frame X may hold text,
+    and any X gaps. Where y was flat, no result has an axis of targets.
 
     Args:
-        bounds, encodings, effort: As for `switchflow.fit`. Columns without names are called x0,
-            x1, ... in X and y0, y1, ... in y.
+        bounds, encodings, effort, optional: As for `switchflow.fit`. Columns without names are
+            called x0, x1, ... in X and y0, y1, ... in y.
         random_state: Fixes the fit.
 
     Attributes:
@@ -35,10 +35,15 @@ class FlowRegressor(RegressorMixin, BaseEstimator):
     """
 
     def __init__(
-        self, bounds: Any = None, encodings: Any = None, effort: float = 1.0, random_state: Any = 0
+        self,
+        bounds: Any = None,
+        encodings: Any = None,
+        effort: float = 1.0,
+        random_state: Any = 0,
+        optional: Any = False,
     ) -> None:
         self.bounds, self.encodings, self.effort = bounds, encodings, effort
-        self.random_state = random_state
+        self.random_state, self.optional = random_state, optional
 
     def fit(
         self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
@@ -57,6 +62,7 @@ class FlowRegressor(RegressorMixin, BaseEstimator):
             weights=_weights(sample_weight, len(values)),
             groups=groups,
             encodings=self.encodings,
+            optional=self.optional,
             effort=self.effort,
             seed=_seed(self.random_state),
         )
@@ -101,7 +107,7 @@ class FlowRegressor(RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
+        tags.target_tags.multi_output = tags.input_tags.allow_nan = True
         # scikit-learn would otherwise take `score` for R^2, and expect it above 0.5.
         tags.regressor_tags.poor_score = True
         return tags
@@ -114,7 +120,10 @@ class FlowRegressor(RegressorMixin, BaseEstimator):
             validate_data(self, X, reset=reset, skip_check_array=True)
             columns = list(named.values())
         else:
-            columns = list(validate_data(self, X, reset=reset, dtype=np.float64).T)
+            matrix = validate_data(
+                self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan"
+            )
+            columns = list(matrix.T)
         names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(len(columns))])
         return dict(zip(names, columns, strict=True))
 

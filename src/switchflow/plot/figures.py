@@ -76,7 +76,7 @@ def one_context(model: SamplerLike, given: Any) -> Floats:
 def describe_context(columns: Sequence[Given], values: Floats, most: int = 4) -> str:
     """Such as "species = Gentoo, year = 2009"."""
     words = [
-        f"{c.name} = {c.labels[int(value)] if c.labels else format(value, '.4g')}"
+        f"{c.name} = {c.show(value)}"
         for c, value in zip(columns, values, strict=True)
         if not c.ignored
     ]

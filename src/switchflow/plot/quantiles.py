@@ -51,6 +51,7 @@ def bands(
         x, y, _ = model.read_pairs(data, given)
         y = np.broadcast_to(y, (len(x), len(columns)))
     held, matching = _held(model, k, dict(at or {}), y)
+    matching &= y[:, k] >= (0 if column.labels else -np.inf)
     x, y = x[matching], y[matching]
     places = _places(column, y[:, k])
     contexts = np.tile(held, (len(places), 1))
@@ -84,7 +85,7 @@ def bands(
 
 
 def _place(model: SamplerLike, against: str | None) -> int:
-    varying = [c.name for c in model.givens.columns if not c.ignored]
+    varying = [c.name for c in model.givens.columns if not c.plain.ignored]
     if not varying:
         raise ValueError("the model has no context that varies, so it has no bands: draw a corner")
     if against is None and len(varying) > 1:
@@ -112,13 +113,10 @@ def _held(model: SamplerLike, k: int, at: dict[str, Any], y: Floats) -> tuple[Fl
         else:
             held[j] = _typical(column, y[matching, j])
         if j != k and column.labels:
-            matching &= y[:, j] == held[j]
+            matching &= np.isclose(y[:, j], held[j], rtol=0, equal_nan=True)
     # The sampler refuses an empty value, and warns of one beyond its range.
-    labelled = [
-        c.labels[int(v)] if c.labels and v >= 0 else v for c, v in zip(columns, held, strict=True)
-    ]
     if at:
-        model.read_contexts(dict(zip(model.given_names, labelled, strict=True)))
+        model.check_contexts(held[None])
     return held, matching
 
 
@@ -126,15 +124,16 @@ def _own_medians(
     contexts: Floats, columns: Sequence[Given], k: int, at: Mapping[str, Any], y: Floats
 ) -> list[int]:
     """Give each category the medians of its own rows, and return the columns so changed."""
-    free = [j for j, c in enumerate(columns) if isinstance(c, Number) and c.name not in at]
+    free = [j for j, c in enumerate(columns) if isinstance(c.plain, Number) and c.name not in at]
     for code in np.unique(y[:, k]):
-        contexts[int(code), free] = np.median(y[y[:, k] == code][:, free], axis=0)
+        contexts[int(code), free] = [_typical(columns[j], y[y[:, k] == code, j]) for j in free]
     return free if len(y) else []
 
 
 def _typical(column: Given, values: Floats) -> float:
+    column, values = column.plain, values[~np.isnan(values)]
     if column.labels:
-        return float(np.bincount(values.astype(np.int64), minlength=1).argmax())
+        return float(np.bincount(values[values >= 0].astype(np.int64), minlength=1).argmax())
     if not isinstance(column, Number):
         return column.low
     if len(values):
@@ -145,9 +144,9 @@ def _typical(column: Given, values: Floats) -> float:
 
 def _places(column: Given, values: Floats) -> Floats:
     if column.labels:
-        if column.width > _MOST_LABELS:
-            raise ValueError(f"bands shows up to {_MOST_LABELS} categories, not {column.width}")
-        return np.arange(column.width, dtype=np.float64)
+        if (count := len(column.labels)) > _MOST_LABELS:
+            raise ValueError(f"bands shows up to {_MOST_LABELS} categories, not {count}")
+        return np.arange(count, dtype=np.float64)
     # The rows shown may cover only a part of the column's range, and the rest is then a guess.
     ends = [values.min(), values.max()] if len(values) and np.ptp(values) else [-np.inf, np.inf]
     low, high = np.clip(ends, column.low, column.high)

@@ -1,5 +1,6 @@
 """The encodings of a table's columns, and the choice for a context column."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import cast
 
@@ -20,6 +21,7 @@ from switchflow.preprocess import shapes
 from switchflow.preprocess.clustered import cluster_indicators
 from switchflow.preprocess.degenerate import is_constant, refuse_degenerate
 from switchflow.preprocess.folding import with_folds
+from switchflow.preprocess.incomplete import with_unknown_cells
 from switchflow.preprocess.limited import choose_limited
 from switchflow.preprocess.limits import find_limits
 from switchflow.preprocess.periodic import choose_periodic
@@ -34,6 +36,7 @@ from switchflow.tables.table import (
     Text,
     as_numbers,
     as_text,
+    is_empty,
     listed,
     parse_number,
     refuse_times,
@@ -45,21 +48,23 @@ _QUANTILES = 1_000
 
 
 def choose_encodings(
-    sample: Rows, source: TableSource, grouping: Grouping | None = None
+    sample: Rows,
+    source: TableSource,
+    grouping: Grouping | None = None,
+    gaps: Mapping[str, int] | None = None,
 ) -> tuple[TargetColumns, ContextColumns]:
-    """The encodings of the source's columns, from a sample of its rows."""
+    """The encodings of the source's columns, from a sample of its rows and the context's `gaps`."""
     x, y = ({name: sample.columns[name] for name in side} for side in source.roles[:2])
     weights, bounds, kinds = sample.weights, source.bounds, source.kinds
     rng = np.random.default_rng(0)
     rows = _weighted_rows(weights, rng)
-    givens = ContextColumns(
-        [
-            PeriodicNumber(name, *_period(bounds[name]))
-            if name in bounds
-            else choose_given(name, y[name], rows, kinds.get(name, "auto"))
-            for name in y
-        ]
-    )
+    columns = [
+        PeriodicNumber(name, *_period(bounds[name]))
+        if name in bounds
+        else choose_given(name, y[name], rows, kinds.get(name, "auto"))
+        for name in y
+    ]
+    givens = ContextColumns(with_unknown_cells(columns, y, gaps or {}, source.optional))
     if givens.width > MAX_CONTEXT_WIDTH:
         raise ValueError(
             f"the context has {givens.width} columns once each category counts as one; "
@@ -115,12 +120,15 @@ def _basis(contexts: Floats) -> Floats | None:
 
 def choose_given(name: str, column: Column, rows: Integers, kind: str = "auto") -> Given:
     """The encoding of a context column, whose shape is taken from those `rows`."""
+    if (empty := is_empty(column)).all():
+        return Constant(name, 0.0, 0.0)
     if kind == "category" or (kind == "auto" and isinstance(column, Text)):
         return _category(name, as_text(column), forced=kind == "category")
     values = as_numbers(column, name)
+    weighted, values = values[rows[~empty[rows]]], values[~empty]
     if is_constant(values):
         return Constant(name, float(values.min()), float(values.max()))
-    core = _core(values[rows], values)
+    core = _core(weighted, values)
     # Evenly spaced order statistics have the column's shape, and are quicker to try bijections on.
     skip = 1 + len(core) // _QUANTILES
     typical = np.r_[core.min(), np.sort(core)[skip // 2 :: skip], core.max()]
@@ -134,7 +142,7 @@ def choose_given(name: str, column: Column, rows: Integers, kind: str = "auto") 
 
 
 def _category(name: str, text: Text, forced: bool) -> Category:
-    labels = sorted({text.labels[code].strip() for code in np.unique(text.codes)})
+    labels = sorted({text.labels[code].strip() for code in np.unique(text.codes) if code >= 0})
     if not forced and (dates := TimeFormat.of(labels)):
         refuse_times(name, dates.kind)
     words = [label for label in labels if parse_number(label) is None]
@@ -153,5 +161,5 @@ def _category(name: str, text: Text, forced: bool) -> Category:
 
 def _core(weighted: Floats, everything: Floats) -> Floats:
     """The values that set a column's scale. A rare value may be missing from the weighted ones."""
-    values = everything if is_constant(weighted) else weighted
+    values = everything if not len(weighted) or is_constant(weighted) else weighted
     return values[shapes.core_rows(values)]

@@ -12,6 +12,7 @@ from switchflow.tables.table import listed
 # What is left of a target, over its spread, when it counts as exactly determined.
 _EXACT = 1e-9
 _ROWS = 5_000
+_NEARLY_ALL = 0.8
 
 
 def is_constant(values: Floats) -> bool:
@@ -25,6 +26,11 @@ def refuse_degenerate(
     """Raise a `ValueError` that names the columns, if some target has no density."""
     if constant := [name for name, values in targets.items() if is_constant(values)]:
         raise ValueError(f"a constant target has no density: leave out {listed(constant)}")
+    # A few gaps must not hide that the other rows determine a target.
+    if _NEARLY_ALL < (complete := ~np.isnan(contexts).any(axis=1)).mean() < 1:
+        varying = {n: v[complete] for n, v in targets.items() if not is_constant(v[complete])}
+        if varying:
+            refuse_degenerate(varying, contexts[complete], givens)
     regressors: list[tuple[str, Floats]] = []
     for column, values in zip(givens.columns, contexts.T, strict=True):
         blocks = column.expand(np, values[None])

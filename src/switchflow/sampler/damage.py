@@ -28,6 +28,9 @@ _RULES: dict[str, Callable[[Any], bool]] = {
     "masses": lambda masses: _increases([mass.value for mass in masses]),
     "inferred": lambda flags: isinstance(flags, bool) or len(flags) == 2,
     "end_widths": lambda widths: len(widths) == 2 and min(widths) >= 0,
+    "gaps": lambda count: count >= 0,
+    "hiding": lambda share: 0 <= share <= 1,
+    "counts": lambda counts: all(count > 0 for count in counts),
     "labels": lambda labels: 0 < len(labels) == len(set(labels)),
 }
 _annotations: Any = cache(get_type_hints)
@@ -39,7 +42,11 @@ def check_columns(targets: Any, givens: Any, record: Any) -> None:
         raise ValueError("its columns are not encodings of targets and of a context")
     if any(len({column.name for column in side}) < len(side) for side in (targets, givens)):
         raise ValueError("two columns have one name")
-    numbers = {column.name for column in (*targets, *givens) if not column.labels}
+    numbers = {
+        column.name
+        for column in (*targets, *(c for c in givens if not c.takes_gaps))
+        if not column.labels
+    }
     if not all(numbers.issuperset(column.reads) for column in targets):
         raise ValueError("a target is limited by a column that the model lacks")
     if not isinstance(record, dict):

@@ -1,6 +1,9 @@
 """What a caller passes as targets or context, as a matrix in the model's column order."""
 
+import warnings
 from collections.abc import Callable, Sequence
+from difflib import get_close_matches
+from string import digits
 from typing import Any
 
 import numpy as np
@@ -9,7 +12,7 @@ from switchflow.arrays import Floats
 from switchflow.data.arguments import default_names
 from switchflow.sampler.encodings.columns import Given, Target
 from switchflow.tables.frames import frame_library, is_single_row, named_columns, to_array, to_table
-from switchflow.tables.table import Column, Table, count_rows, listed, require_names
+from switchflow.tables.table import Column, DataWarning, Table, count_rows, listed, require_names
 
 Reader = Callable[[Any, Column], Floats]
 """Takes a column's encoding and its cells to numbers."""
@@ -29,7 +32,7 @@ def read_rows(
     """
     names = [column.name for column in columns]
     if values is None:
-        if any(not column.ignored for column in columns):
+        if not all(column.may_be_absent for column in columns):
             raise ValueError(f"{argument} is missing: the model needs {listed(names)}")
         values = {}
     named = named_columns(values, names)
@@ -56,11 +59,23 @@ def read_rows(
 def table_matrix(
     table: Table, columns: Sequence[Target | Given], read: Reader = _strictly
 ) -> Floats:
-    """The table's columns in the model's order. An ignored column may be absent."""
+    """The table's columns in the model's order. One that is absent is empty."""
     matrix = np.empty((len(columns), count_rows(table) if table else 1))
     for values, column in zip(matrix, columns, strict=True):
-        values[:] = read(column, table[column.name]) if column.name in table else column.low
+        values[:] = read(column, table[column.name]) if column.name in table else np.nan
     return matrix.T
+
+
+def note_misspelt(columns: Sequence[Target | Given], present: Sequence[str]) -> None:
+    """Warn of an optional column that is absent while a name much like its own is there."""
+    known = {column.name for column in columns}
+    others = [name for name in present if name not in known]
+    for name in (c.name for c in columns if c.optional and c.name not in present):
+        for near in get_close_matches(name, others, n=1, cutoff=0.8):
+            # Numbered columns are alike by design.
+            if near.rstrip(digits) != name.rstrip(digits):
+                message = f"{name!r} is absent, and so taken as unknown; is {near!r} meant for it?"
+                warnings.warn(message, DataWarning, stacklevel=2)
 
 
 def _read_named(
@@ -69,6 +84,8 @@ def _read_named(
     names = [column.name for column in columns]
     if named and not columns:
         raise ValueError(f"the model has no context, but {argument} holds {listed(list(named))}")
-    require_names([c.name for c in columns if not c.ignored], list(named))
+    require_names([c.name for c in columns if not c.may_be_absent], list(named))
     present = {name: named[name] for name in names if name in named}
+    if len(present) < len(columns):
+        note_misspelt(columns, list(named))
     return table_matrix(to_table(present, present), columns, read), is_single_row(present)

@@ -28,6 +28,11 @@ from switchflow.tables.table import CellError, DataWarning, as_array, describe_g
 
 Seed = int | np.random.Generator | None
 
+_NOT_OPTIONAL = (
+    "the cell is empty, and the model never saw a gap in this column; to draw without it, fit with "
+    "the column in optional= (--optional)"
+)
+
 
 class Sampler:
     """Draws and densities of targets x given a context y, from `fit`, `from_density` or `load`.
@@ -119,7 +124,8 @@ class Sampler:
         """The log density of each row of `x`, in the data's units, as (rows,).
 
         A single row of `x` or of `given` is broadcast, and one frame may hold both. A row with an
-        empty cell gets NaN, and a value outside the bounds -inf. On a grid this is
+        empty target gets NaN, as does one with a gap in a context column that takes none. A value
+        outside the bounds gets -inf. On a grid this is
         log(mass / step), and at a point mass log(mass): exact for one target, and an average over
         the cell for several. A row beyond a limit that the fit only inferred gets a low, finite
         score, and is counted in a `DataWarning`.
@@ -199,7 +205,7 @@ class Sampler:
 
     def answerable(self, y: Floats, unanswered: Unanswered, *locate: Any) -> Mask:
         """The rows of a matrix at which the model has a distribution. The others are counted."""
-        cells = self._gaps(y) | (self.givens.outside(y) & self.givens.strict)
+        cells = self.givens.unusable(y) | (self.givens.outside(y) & self.givens.strict)
         refused = dict(zip(self.given_names, cells.T, strict=True))
         if self.targets.limiting:
             rows = ~cells.any(axis=1)
@@ -291,7 +297,7 @@ class Sampler:
         return cls(ConditionalControl.from_arrays(arrays), targets, givens, header["base"], record)
 
     def read_pairs(self, x: Any, given: Any, infinite: bool = False) -> tuple[Floats, Floats, Mask]:
-        """The matrices of the rows that have no empty cell, and which rows those are.
+        """The matrices of the rows that can be scored, and which rows those are.
 
         Warns with a count by column of the rest. One context stays one row. An infinite target is
         empty too, unless `infinite`.
@@ -305,9 +311,10 @@ class Sampler:
         if len(y) not in (1, len(x)):
             raise ValueError(f"given must have 1 row or, like x, {len(x)} rows, not {len(y)}")
         self.refuse_undefined(y)
+        self._note_seldom_seen(y)
         gaps = (
             np.isnan(x) if infinite else ~np.isfinite(x),
-            np.broadcast_to(self._gaps(y), (len(x), y.shape[1])),
+            np.broadcast_to(self.givens.unusable(y), (len(x), y.shape[1])),
         )
         if not (gaps[0].any() or gaps[1].any()):
             return x, y, np.ones(len(x), dtype=bool)
@@ -318,21 +325,32 @@ class Sampler:
         warnings.warn(message, DataWarning, stacklevel=3)
         return x[complete], y if len(y) == 1 and complete.any() else y[complete[: len(y)]], complete
 
-    def _gaps(self, y: Floats) -> Mask:
-        return ~np.isfinite(y) & self.givens.used
+    def _note_seldom_seen(self, y: Floats) -> None:
+        if self.givens.incomplete and (cells := self.givens.seldom_seen(y)).any():
+            counts = dict(zip(self.given_names, cells.sum(axis=0).tolist(), strict=True))
+            message = describe_seldom_seen(int(cells.any(axis=1).sum()), len(y), counts)
+            warnings.warn(message, DataWarning, stacklevel=4)
 
     def read_contexts(self, given: Any) -> tuple[Floats, bool]:
         """The checked matrix of contexts, and whether it came as one bare row."""
         y, single = read_rows(given, self.givens.columns, "given")
-        self._refuse(y)
-        self._warn_of_guesses(y)
+        self.check_contexts(y)
         return y, single
 
+    def check_contexts(self, y: Floats) -> None:
+        """Refuse a context that cannot be drawn at, and warn of those that are doubtful."""
+        self._refuse(y)
+        self._warn_of_guesses(y)
+
     def _refuse(self, y: Floats) -> None:
-        refuse_cells(self._gaps(y), y, self.given_names, "is empty or not finite")
+        if (unusable := self.givens.unusable(y)).any():
+            refuse_cells(unusable & np.isinf(y), y, self.given_names, "is not finite")
+            row, j = np.argwhere(unusable)[0]
+            raise CellError(row, self.given_names[j], _NOT_OPTIONAL)
         self.refuse_undefined(y)
 
     def _warn_of_guesses(self, y: Floats, answered: Mask | None = None) -> None:
+        self._note_seldom_seen(y if answered is None else y[answered])
         outside = self.givens.outside(y) & (True if answered is None else answered[:, None])
         if outside.any():
             row, j = np.unravel_index(outside.argmax(), outside.shape)
@@ -341,7 +359,7 @@ class Sampler:
                 f"where the model is a guess; the first is row {row}, with "
                 f"{self.given_names[j]} = {y[row, j]:.6g}",
                 DataWarning,
-                stacklevel=4 if answered is None else 3,
+                stacklevel=5 if answered is None else 3,
             )
 
     def refuse_undefined(self, y: Floats) -> None:
@@ -391,4 +409,13 @@ def describe_broken(rows: int, total: int, counts: Mapping[str, int]) -> str:
     return (
         f"{rows} of {total} rows break a limit that the fit inferred, and score low ({columns}); "
         "to fit without it, set that target's bounds to (-inf, inf)"
+    )
+
+
+def describe_seldom_seen(rows: int, total: int, counts: Mapping[str, int]) -> str:
+    """A sentence on the contexts with a new label or a rare gap, from their counts by column."""
+    columns = ", ".join(f"{count} in {name!r}" for name, count in counts.items() if count)
+    return (
+        f"{rows} of {total} contexts hold a new label, or a gap that training hardly ever saw "
+        f"({columns}); those cells count as unknown, which widens the draws"
     )

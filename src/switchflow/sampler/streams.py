@@ -9,11 +9,12 @@ import numpy as np
 
 from switchflow.arrays import Floats, Mask
 from switchflow.sampler.encodings.columns import Given, Target
+from switchflow.sampler.inputs import note_misspelt, table_matrix
 from switchflow.sampler.protocol import SamplerLike
-from switchflow.sampler.sampler import describe_broken
+from switchflow.sampler.sampler import describe_broken, describe_seldom_seen
 from switchflow.tables.blocks import Block
 from switchflow.tables.reading import TableFile
-from switchflow.tables.table import CellError, DataWarning, Table, as_array, describe_gaps, is_empty
+from switchflow.tables.table import CellError, DataWarning, Table, as_array, describe_gaps
 
 
 @dataclass
@@ -27,6 +28,8 @@ class Tally:
     first_outside: str = ""
     broken: int = 0
     broken_cells: Counter[str] = field(default_factory=Counter)
+    seldom_seen: int = 0
+    seldom_cells: Counter[str] = field(default_factory=Counter)
 
     def count_broken(self, model: SamplerLike, x: Floats, y: Floats) -> None:
         """Count the rows that lie beyond an inferred limit."""
@@ -34,9 +37,17 @@ class Tally:
         self.broken += int(cells.any(axis=1).sum())
         self.broken_cells.update(dict(zip(model.target_names, cells.sum(0).tolist(), strict=True)))
 
-    def count_outside(self, model: SamplerLike, y: Floats, block: Block) -> Mask:
-        """Which of a block's contexts lie beyond the training range."""
-        cells = model.givens.outside(y)
+    def count_outside(
+        self, model: SamplerLike, y: Floats, block: Block, answered: Mask | None = None
+    ) -> Mask:
+        """Which of a block's contexts lie beyond the training range. Counts rare cells too."""
+        counted = True if answered is None else answered[:, None]
+        if (rare := model.givens.seldom_seen(y) & counted).any():
+            self.seldom_seen += int(rare.any(axis=1).sum())
+            self.seldom_cells.update(
+                dict(zip(model.given_names, rare.sum(0).tolist(), strict=True))
+            )
+        cells = model.givens.outside(y) & counted
         if cells.any() and not self.outside:
             row, j = map(int, np.unravel_index(cells.argmax(), cells.shape))
             self.first_outside = (
@@ -54,6 +65,9 @@ class Tally:
             warnings.warn(message, DataWarning, stacklevel=3)
         if self.broken:
             message = describe_broken(self.broken, self.rows, self.broken_cells)
+            warnings.warn(message, DataWarning, stacklevel=3)
+        if self.seldom_seen:
+            message = describe_seldom_seen(self.seldom_seen, self.rows, self.seldom_cells)
             warnings.warn(message, DataWarning, stacklevel=3)
         if self.outside:
             message = (
@@ -111,17 +125,18 @@ def model_blocks(
     copies: Sequence[str] = (),
     others: Sequence[str] = (),
 ) -> Iterator[Block]:
-    """The file's blocks, each column read as the model knows it. An ignored one may be absent.
+    """The file's blocks, each column read as the model knows it. One that is absent is empty.
 
     The `others` are read too, as the file has them.
     """
-    file.names([column.name for column in columns])
-    absent = [c for c in columns if c.ignored and not file.has(c.name)]
-    names = [column.name for column in columns if column not in absent]
+    header = file.names([column.name for column in columns])
+    absent = [c.name for c in columns if c.may_be_absent and not file.has(c.name)]
+    names = [column.name for column in columns if column.name not in absent]
+    note_misspelt(columns, [*header, *names])
     labels = {column.name: column.labels for column in columns if column.labels}
     wanted = list(dict.fromkeys([*names, *others]))
     for block in file.blocks(wanted, numbers=names, labels=labels, copies=copies):
-        block.table.update({column.name: np.full(len(block), column.low) for column in absent})
+        block.table.update({name: np.full(len(block), np.nan) for name in absent})
         yield block
 
 
@@ -132,20 +147,26 @@ def model_pairs(
     copies: Sequence[str] = (),
     others: Sequence[str] = (),
 ) -> Iterator[Pairs]:
-    """The file's rows for scoring. Those with an empty cell are counted in `tally`."""
+    """The file's rows for scoring. Those that cannot be scored are counted in `tally`."""
     columns: list[Target | Given] = [*model.targets.columns, *model.givens.columns]
     for block in model_blocks(file, columns, copies, others):
-        gaps = {c.name: is_empty(block.table[c.name]) for c in columns if not c.ignored}
-        complete = ~np.any(list(gaps.values()), axis=0)
+        try:
+            x, y = (table_matrix(block.table, s.columns) for s in (model.targets, model.givens))
+        except CellError as error:
+            raise block.located(error) from None
+        cells = np.hstack([~np.isfinite(x), model.givens.unusable(y)])
+        gaps, complete = zip(columns, cells.T, strict=True), np.asarray(~cells.any(axis=1))
         tally.rows += len(block)
         tally.dropped += int((~complete).sum())
-        tally.empty_cells.update({name: int(gap.sum()) for name, gap in gaps.items() if gap.any()})
-        kept = block if complete.all() else replace(block, copies={})[complete]
+        tally.empty_cells.update({c.name: int(gap.sum()) for c, gap in gaps if gap.any()})
+        kept = block
+        if not complete.all():
+            kept, x, y = replace(block, copies={})[complete], x[complete], y[complete]
         try:
-            x, y, _ = model.read_pairs(as_input(kept.table), None)
+            model.refuse_undefined(y)
         except CellError as error:
             raise kept.located(error) from None
-        y = np.broadcast_to(y, (len(x), y.shape[1]))
+        x = model.targets.snapped(x)
         tally.count_broken(model, x, y)
         yield Pairs(block, complete, x, y, tally.count_outside(model, y, kept))
 

@@ -1,7 +1,7 @@
 """Training rows as the network takes them: encoded, shuffled and batched."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +11,7 @@ from switchflow.data.rows import Rows
 from switchflow.kernels.network import Batch
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
 from switchflow.sampler.inputs import table_matrix
+from switchflow.train.hiding import hide_cells
 from switchflow.train.initialisation import Initialisation
 
 _DEQUANTISATION_SAMPLES = 4
@@ -58,6 +59,10 @@ class Dataset:
     def contexts(self) -> Floats:
         """The flow's inputs. With categories they are large, and made anew at each call."""
         return self.givens.expand(self.y)
+
+    def partly_hidden(self, rng: np.random.Generator) -> "Dataset":
+        """The rows with some context cells hidden, if the encodings ask for that."""
+        return replace(self, y=hide_cells(self.y, self.givens, rng)) if self.givens.hidden else self
 
     def encoded(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """The targets on the flow's side, dequantised, and each row's log Jacobian."""

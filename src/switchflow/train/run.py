@@ -9,9 +9,10 @@ from switchflow.arrays import Floats
 from switchflow.kernels.network import Batch
 from switchflow.train.dataset import Dataset, Lots
 from switchflow.train.hyperparameters import Hyperparameters
-from switchflow.train.initialisation import Initialisation
 from switchflow.train.network import Network
 from switchflow.train.optimizer import Optimizer
+from switchflow.train.rare_labels import RareLabels
+from switchflow.train.switches import initialise
 from switchflow.train.validation import Noise
 from switchflow.workers import ProcessGroup
 
@@ -46,21 +47,36 @@ class Run:
     ) -> None:
         self.training, self.seed, rng = training, seed, np.random.default_rng(seed)
         some = training[rng.permutation(len(training))[:_INITIALISING_ROWS]]
-        self.start = Initialisation.fit(some.encoded(rng)[0], some.contexts, some.weights, drift)
+        self.start = initialise(some, drift, rng)
         self.samples = samples or training.samples_needed(self.start.spread)
         self.subsample = self._encode(some[np.arange(len(some))[:_SUBSAMPLE_ROWS]], rng)
+        self.rare_labels = RareLabels(training)
         if validation is not None:
-            self._validation = self._encode(validation, rng)
-            u, log_jacobian = validation.encoded(rng)
-            log_det = log_jacobian + self.start.residuals(u, validation.contexts)[1]
-            self._log_det = np.average(log_det, weights=validation.weights)
+            validation = self.rare_labels.as_new(validation)
+            self._validate_by(validation.partly_hidden(rng), rng)
+        self._unhidden = validation
         self.network = network or Network(training.x.shape[1], training.givens.width, sizes, rng)
         self.parameters = self.network.parameters
         self.optimizer, self.shrink = Optimizer(self.parameters), 0.0
         self.initial, self.best = self.parameters.values.copy(), self.parameters.values.copy()
 
     def _encode(self, rows: Dataset, rng: np.random.Generator) -> Batch:
-        return rows.batch(self.start, self.samples, rng)
+        return rows.partly_hidden(rng).batch(self.start, self.samples, rng)
+
+    def _validate_by(self, rows: Dataset, rng: np.random.Generator) -> None:
+        self._validation = rows.batch(self.start, self.samples, rng)
+        u, log_jacobian = rows.encoded(rng)
+        log_det = log_jacobian + self.start.residuals(u, rows.contexts)[1]
+        self._log_det = np.average(log_det, weights=rows.weights)
+
+    def unhide(self) -> None:
+        """From now on validate by the rows as the table has them."""
+        if self._unhidden is not None and self._unhidden.givens.hidden:
+            self._validate_by(self._unhidden, np.random.default_rng(self.seed))
+
+    def rare_classes(self) -> Floats:
+        """For each validation row, the classes of its rare labels."""
+        return self._validation.contexts @ self.rare_labels.indicators
 
     def batches(self, lots: Lots, size: int, first: int, group: ProcessGroup) -> Iterator[Batch]:
         """This worker's part of each batch of `size` rows, from step `first` on."""

@@ -11,6 +11,7 @@ from switchflow.kernels.threads import in_threads
 from switchflow.train.dataset import Lots
 from switchflow.train.hyperparameters import Hyperparameters
 from switchflow.train.loop import Schedule, optimise
+from switchflow.train.rare_labels import widened
 from switchflow.train.run import Run
 from switchflow.train.validation import EarlyStopping, Noise
 from switchflow.workers import ALONE, ProcessGroup
@@ -125,14 +126,19 @@ class Trainer:
         """The model's map from noise to the encoded targets, and the validation NLL."""
         model, trained = self.model, self.stopping.trained
         model.parameters.values[:] = final = model.sparsest() if trained else model.initial
+        for fold in self.folds:
+            fold.unhide()
         noise = Noise.pooled(
             [
                 f.validate(final if f is model else f.best if trained else f.initial)
                 for f in self.folds
             ]
         )
-        tails, nll = noise.calibrated(self.sizes.rows)
         start, trained_part = model.start.control, model.network.control()
+        if model.rare_labels.indicators.size:
+            noise, log_c = widened(noise, np.vstack([fold.rare_classes() for fold in self.folds]))
+            trained_part = trained_part.then(model.rare_labels.control(log_c, len(noise.z)))
+        tails, nll = noise.calibrated(self.sizes.rows)
         if not start.context_dim:
             start = ConditionalControl.ignoring_context(start.pieces, trained_part.context_dim)
         flow = start.then(trained_part).then(tails.control(len(noise.z)))

@@ -20,6 +20,7 @@ from switchflow.flow.control import Control
 from switchflow.interop.compact import Compact, Submatrix
 from switchflow.interop.onnx.graph import Graph, Value, whole
 from switchflow.sampler.boxed import BoxSampler
+from switchflow.sampler.encodings.columns import NEW_LABEL
 from switchflow.sampler.sampler import Sampler
 
 OPSET = 17
@@ -43,8 +44,8 @@ def to_onnx(model: Sampler | Control) -> ModelProto:
 
     A sampler takes `noise` (rows, d) and `given` (rows, c) to `draws` (rows, d), which are NaN at a
     context that it would refuse. The metadata holds, as JSON, `base`, `target_names`, `given_names`
-    and `categories`: each column's labels in the order of their codes. A control takes `points` to
-    `moved`.
+    and `categories`: each column's labels in the order of their codes. A gap is NaN and a new
+    label -1. A control takes `points` to `moved`.
     """
     if not isinstance(model, Sampler | Control):
         raise TypeError(f"to_onnx takes a Sampler or a Control, not a {type(model).__name__}")
@@ -158,11 +159,17 @@ def _affine(block: Submatrix, bias: np.ndarray, parts: list[Value], ones: Value)
 def _defined(model: Sampler, chunk: Value, y: list[Value], cells: dict[str, Value]) -> Value:
     """Where the sampler would answer. ONNX cannot raise an error, and its Relu may swallow NaN."""
     xp, dim = chunk.graph, len(model.target_names)
-    used = xp.take(chunk, np.flatnonzero(np.r_[np.ones(dim), model.givens.used]))
+    used = xp.take(
+        chunk, np.flatnonzero(np.r_[np.ones(dim), model.givens.used & ~model.givens.takes_gaps])
+    )
     tests = [xp.op("ReduceSum", used - used, whole([0])) <= 0]
     for column, values in zip(model.givens.columns, y, strict=True):
+        if column.takes_gaps:
+            values = xp.where(values <= np.inf, values, 0.0)
+            tests.append(abs(values) < np.inf)
         if column.labels:
-            tests.append(xp.op("Equal", values, xp.clip(xp.round(values), 0, column.width - 1)))
+            codes = NEW_LABEL * column.takes_new_labels, len(column.labels) - 1
+            tests.append(xp.op("Equal", values, xp.clip(xp.round(values), *codes)))
         elif column.strict:
             tests.append((values >= column.low) & (values <= column.high))
     for target in model.targets.columns:

@@ -10,6 +10,7 @@ from switchflow.arrays import Floats
 from switchflow.interop.torch.moving import array, needs_gradient, precise
 from switchflow.sampler.encodings.bijections import chain_with_log_slope
 from switchflow.sampler.encodings.bins import dequantise
+from switchflow.sampler.encodings.columns import NEW_LABEL
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
 from switchflow.tables.table import refuse_cells
 
@@ -17,11 +18,14 @@ from switchflow.tables.table import refuse_cells
 def read_contexts(givens: ContextColumns, rows: Tensor) -> Floats:
     """The (m, c) contexts, or an error that names a cell at which the model is not defined."""
     y = array(rows)
-    wrong = {"is not a finite number": ~np.isfinite(y) & givens.used}
+    wrong = {"is not a finite number": givens.unusable(y)}
     if givens.categories:
         wrong["is not the code of a category"] = unknown = np.zeros(y.shape, dtype=bool)
         for j in givens.categories:
-            unknown[:, j] = ~np.isin(y[:, j], np.arange(givens.columns[j].width))
+            codes = range(
+                NEW_LABEL * givens.columns[j].takes_new_labels, len(givens.columns[j].labels)
+            )
+            unknown[:, j] = ~np.isin(y[:, j], codes) & ~np.isnan(y[:, j])
     for problem, cells in wrong.items():
         refuse_cells(cells, y, givens.names, problem)
     return y

@@ -63,11 +63,16 @@ def _normal_log_prob(errors: Floats) -> Floats:
 
 
 def _features(givens: ContextColumns, y: Floats) -> Floats:
-    """The numeric columns as they are, and an indicator for each category."""
+    """The numeric columns as they are, and an indicator for each category and for gaps."""
     columns = [np.empty((len(y), 0))]
     for j in np.flatnonzero(givens.used):
         column = y[:, [j]]
-        columns.append(column == np.unique(column) if j in givens.categories else column)
+        if (gaps := np.isnan(column)).any():
+            columns.append(gaps)
+        if j in givens.categories:
+            columns.append(column == np.unique(column[~gaps]))
+        elif not gaps.all():
+            columns.append(np.where(gaps, np.nanmean(column), column))
     return _standardised(np.hstack(columns))[0]
 
 

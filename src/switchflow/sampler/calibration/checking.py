@@ -38,8 +38,8 @@ def check(
 
     Each row is ranked among draws at its context. If the model is right, the ranks of each target
     and of the joint density (expected coverage) are uniform, pairs of targets are as correlated in
-    the rows as in the draws, and no rank depends on the context. All four are tested. Rows with an
-    empty cell are left out, and counted in a `DataWarning`.
+    the rows as in the draws, and no rank depends on the context. All four are tested. Rows that
+    `log_prob` cannot score are left out, and counted in a `DataWarning`.
 
     Args:
         model: The sampler to check.

@@ -44,7 +44,7 @@ def context_finding(
 ) -> Finding | None:
     """The strongest dependence of (rows, d) ranks on `y`; None if there is too little to test."""
     rows = len(y)
-    varying = [j for j in np.flatnonzero(givens.used).tolist() if np.ptp(y[:, j]) > 0]
+    varying = [j for j in np.flatnonzero(givens.used).tolist() if len(np.unique(y[:, j])) > 1]
     if not varying or rows < 2 * _ROWS_PER_FEATURE:
         return None
     scores = polynomials(ranks, 2).reshape(rows, -1)
@@ -109,9 +109,10 @@ def _extremes(
 
 
 def _by_bins(column: Given, values: Floats, design: Design) -> _Regression:
-    """One column's categories, or bins with equal numbers of rows."""
+    """One column's categories, or bins with equal numbers of rows. Gaps are one more bin."""
     count = int(np.clip(np.sqrt(len(values)) / 3, 2, _MOST_BINS))
-    keys = values if column.labels else np.floor(rankdata(values) * count / (len(values) + 1))
+    ranks = rankdata(values, nan_policy="omit") / (np.isfinite(values).sum() + 1)
+    keys = values if column.labels else np.floor(ranks * count)
     _, bins, counts = np.unique(keys, return_inverse=True, return_counts=True)
     # In a bin of a few rows, chance is too far from normal for the test.
     pooled = np.where(counts[bins] < _ROWS_PER_FEATURE / 2, 0, bins + 1)
@@ -120,10 +121,12 @@ def _by_bins(column: Given, values: Floats, design: Design) -> _Regression:
     basis = sparse.csc_array((heights[bins], (np.arange(len(bins)), bins)))
 
     def place(k: int) -> str:
-        low, high = values[bins == k].min(), values[bins == k].max()
-        if column.labels:
-            return f"where it is {repr(column.labels[int(low)]) if low == high else 'rare'}"
-        return f"where it is {low:.4g}" + f" to {high:.4g}" * bool(low < high)
+        own = np.unique(values[bins == k])
+        if column.labels and len(own) > 1:
+            return "where it is rare"
+        ends = [column.show(value) for value in np.unique(own[[0, -1]])]
+        is_label = column.labels and own[0] >= 0
+        return f"where it is {repr(ends[0]) if is_label else ' to '.join(ends)}"
 
     return _Regression(column.name, len(heights) - 1, basis, place)
 

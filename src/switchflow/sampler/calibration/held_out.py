@@ -158,6 +158,6 @@ def _grouping(model: SamplerLike, sample: Rows) -> Grouping | None:
 def _empty_cells(model: SamplerLike, x: Any, given: Any) -> Counter[str]:
     counts = (~np.isfinite(read_rows(x, model.targets.columns, "x")[0])).sum(axis=0).tolist()
     if model.givens.used.any():
-        gaps = ~np.isfinite(read_rows(given, model.givens.columns, "given")[0]) & model.givens.used
+        gaps = model.givens.unusable(read_rows(given, model.givens.columns, "given")[0])
         counts += gaps.sum(axis=0).tolist()
     return +Counter(dict(zip(model.target_names + model.given_names, counts, strict=False)))

@@ -17,6 +17,8 @@ from switchflow.tables.table import CellError, as_numbers, as_text, listed, pars
 
 Cells = Mapping[str, Array]
 """The values of some rows, in the data's units, by the name of their column."""
+NEW_LABEL = -1
+"""The code of a label that the model never saw. That of an empty cell is NaN."""
 
 
 class Column:
@@ -24,11 +26,24 @@ class Column:
 
     name: str
     labels: tuple[str, ...]
-    ignored = False
+    ignored = optional = False
+
+    @property
+    def may_be_absent(self) -> bool:
+        """Whether a query need not have the column at all."""
+        return self.ignored or self.optional
 
     def read(self, column: table.Column) -> Floats:
         """A table's column as numbers."""
         return as_numbers(column, self.name)
+
+    def show(self, value: float, digits: int = 4) -> str:
+        """One of those numbers, for a message."""
+        if np.isnan(value):
+            return "empty"
+        if self.labels:
+            return "a new label" if value == NEW_LABEL else self.labels[int(value)]
+        return f"{value:.{digits}g}"
 
 
 class Given(Column):
@@ -45,6 +60,19 @@ class Given(Column):
     @property
     def width(self) -> int:
         return 1
+
+    @property
+    def takes_gaps(self) -> bool:
+        return False
+
+    @property
+    def takes_new_labels(self) -> bool:
+        return False
+
+    @property
+    def plain(self) -> "Given":
+        """The encoding of the cells that are known."""
+        return self
 
     @property
     def known(self) -> tuple[float, float]:
@@ -205,13 +233,17 @@ class Category(Given):
 
     def read(self, column: table.Column) -> Floats:
         """The code of each label, or an error that names one never seen."""
-        text = as_text(column)
-        codes = text.lookup([self._code(label) for label in text.labels])
-        if (codes < 0).any():
-            row = int((codes < 0).argmax())
+        codes = self.codes(column)
+        if (codes == NEW_LABEL).any():
+            row, text = int((codes == NEW_LABEL).argmax()), as_text(column)
             label, known = text.labels[text.codes[row]], listed(self.labels)
             raise CellError(row, self.name, f"{label!r} was never seen; the categories are {known}")
         return codes
+
+    def codes(self, column: table.Column) -> Floats:
+        """The code of each label, or `NEW_LABEL`."""
+        text = as_text(column)
+        return text.lookup([self._code(label) for label in text.labels])
 
     def expand(self, xp: Any, values: Array) -> list[Array]:
         """One indicator for each label."""
@@ -226,7 +258,7 @@ class Category(Given):
         for spelling in (label.strip(), tidy(label)):
             if spelling in self._exact:
                 return self._exact[spelling]
-        return self._loose.get(_loosely(label), -1)
+        return self._loose.get(_loosely(label), NEW_LABEL)
 
     @cached_property
     def _exact(self) -> dict[str, int]:
@@ -236,7 +268,7 @@ class Category(Given):
     def _loose(self) -> dict[str | float, int]:
         codes: dict[str | float, int] = {}
         for code, key in enumerate(map(_loosely, self.labels)):
-            codes[key] = -1 if key in codes else code
+            codes[key] = NEW_LABEL if key in codes else code
         return codes
 
 

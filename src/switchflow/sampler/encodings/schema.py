@@ -4,7 +4,15 @@ import math
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from switchflow.sampler.encodings import bijections, bins, columns, folds, limited, periodic
+from switchflow.sampler.encodings import (
+    bijections,
+    bins,
+    columns,
+    folds,
+    incomplete,
+    limited,
+    periodic,
+)
 
 # These names, and the classes' field names or their `_KEYS`, are part of the file format.
 _TYPES: dict[str, type] = {
@@ -30,6 +38,7 @@ _TYPES: dict[str, type] = {
     "number": columns.Number,
     "category": columns.Category,
     "constant": columns.Constant,
+    "incomplete": incomplete.Incomplete,
 }
 _KEYS = {"bijections": "warps", "bins": "cells"}
 _FIELDS = {key: name for name, key in _KEYS.items()}

@@ -19,6 +19,7 @@ from switchflow.sampler.encodings.bijections import (
 from switchflow.sampler.encodings.bins import dequantise
 from switchflow.sampler.encodings.columns import Cells, Given, Target
 from switchflow.sampler.encodings.folds import Folds, Wrap
+from switchflow.sampler.encodings.incomplete import Incomplete
 
 _MANY_COLUMNS = 16
 # Beyond an inferred limit the score drops a thousandfold, then falls as a power of the distance.
@@ -173,7 +174,12 @@ def _price(column: Target, distance: Floats) -> Floats:
 
 
 class ContextColumns:
-    """The context columns. A matrix of them holds each category as its code."""
+    """The context columns. A matrix of them holds each category as its code, and a gap as NaN.
+
+    Attributes:
+        incomplete: By their place, the columns whose cells may be unknown.
+        hidden: Those of them in which training hides cells.
+    """
 
     def __init__(self, columns: Sequence[Given]) -> None:
         self.columns = tuple(columns)
@@ -183,6 +189,9 @@ class ContextColumns:
         self.used = np.array([not column.ignored for column in columns], dtype=bool)
         self.strict = np.array([column.strict for column in columns], dtype=bool)
         self.categories = [j for j, column in enumerate(columns) if column.labels]
+        self.takes_gaps = np.array([column.takes_gaps for column in columns], dtype=bool)
+        self.incomplete = {j: c for j, c in enumerate(columns) if isinstance(c, Incomplete)}
+        self.hidden = {j: column for j, column in self.incomplete.items() if column.hiding}
         self._low, self._high = np.array([c.known for c in columns]).reshape(-1, 2).T
         self._groups = _stacked({j: column.bijections for j, column in enumerate(columns)})
         self._is_plain = np.array([type(c).expand is Given.expand for c in columns], dtype=bool)
@@ -197,7 +206,8 @@ class ContextColumns:
         for group, bijections in self._groups:
             with np.errstate(over="ignore"):
                 transformed.T[_run(group)] = chain_forward(np, bijections, _block(y, group))
-        return transformed
+        # A logarithm would take a gap for a value on its bound.
+        return np.where(np.isnan(y), np.nan, transformed) if self.incomplete else transformed
 
     def expand(self, y: Floats) -> Floats:
         """The inputs of the flow, from the columns after their bijections."""
@@ -210,6 +220,27 @@ class ContextColumns:
             for block in self.columns[j].expand(np, y[None, :, j]):
                 inputs[:, first : (first := first + len(block))] = block.T
         return inputs
+
+    def inputs_of(self, j: int) -> range:
+        """The places of column j's inputs."""
+        return range(self._firsts[j], self._firsts[j + 1])
+
+    @property
+    def indicators(self) -> list[int]:
+        """The places of the inputs that are 1 where a cell is unknown."""
+        return [i for j, c in self.incomplete.items() for i in self.inputs_of(j)[c.column.width :]]
+
+    def unusable(self, y: Floats) -> Mask:
+        """Which cells are infinite, or empty in a column that takes no gaps."""
+        cells = ~np.isfinite(y) & self.used
+        return cells & ~(np.isnan(y) & self.takes_gaps) if self.incomplete else cells
+
+    def seldom_seen(self, y: Floats) -> Mask:
+        """Which cells are a new label, or a gap that training hardly ever saw."""
+        cells = np.zeros(y.shape, dtype=bool)
+        for j, column in self.incomplete.items():
+            cells[:, j] = column.seldom_seen(y[:, j])
+        return cells
 
     def outside(self, y: Floats) -> Mask:
         """Which cells lie beyond the range that the model knows."""
