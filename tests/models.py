@@ -10,7 +10,7 @@ import switchflow as sf
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.layers import Layer
 from switchflow.sampler.encodings import bijections
-from switchflow.sampler.encodings.bins import Bins, Levels, PointMass, ValueGrid
+from switchflow.sampler.encodings.bins import Bins, Heaps, Levels, PointMass, ValueGrid
 from switchflow.sampler.encodings.columns import Category, Constant, Number, Target
 from switchflow.sampler.encodings.folds import Mirror, Wrap
 from switchflow.sampler.encodings.incomplete import Incomplete
@@ -43,6 +43,11 @@ CELLS = {
         Bins(None, (PointMass(0.1, 0.8),), PointMass(-1.1, 1.0), PointMass(1.3, 1.0)),
         -1.1,
         1.3,
+    ),
+    "heaps": Target(
+        "x",
+        (SCALE,),
+        Bins(None, (PointMass(0.3, 0.8),), heaps=Heaps(ValueGrid(0.0, 5.0, 10.0), 0.4)),
     ),
     "levels": Target("x", (SCALE,), Levels((0.1, 0.7, 5.0)), 0.1, 5.0),
 }

@@ -17,6 +17,7 @@ MODELS = {
     "every encoding": lambda: models.random_sampler("walls", "gaps", "masses", "levels", "counts"),
     "gaps": models.incomplete_sampler,
     "one target": lambda: models.random_sampler("reach"),
+    "heaps": lambda: models.random_sampler("heaps"),
     "from a density": models.boxed,
     "control": lambda: sf.blocks.affine([[2.0, 0.0], [1.0, 1.0]], [0.0, 5.0]),
 } | {f"{path.parent.name}/{path.stem}": lambda path=path: sf.load(path) for path in RELEASED}
@@ -93,7 +94,7 @@ def results(model, rng):
     try:
         draws = np.asarray(model.sample(20, given, seed=rng))
     except ValueError as error:
-        if "outside the model's domain" not in str(error):
+        if not any(cause in str(error) for cause in ("model's domain", "leave it no value")):
             raise
         return []
     return [draws, model.log_prob(draws, given)]

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:.*train
 
 COLUMNS = {
     "linear": E,
-    "at least 0, log scale": np.exp(2 * E),
+    "at least 0 (inferred), log scale": np.exp(2 * E),
     "log-like beyond": RNG.standard_cauchy(ROWS),
     "grid of step 0.1, linear": np.round(400 + 5 * E, 1),
     "grid of step 0.25, linear": np.round(4 * E) / 4 + 1e6,

@@ -296,7 +296,9 @@ def test_a_code_far_from_the_data_leaves_the_gap_empty(rng, kind, code, share):
     }
     x = np.where(np.arange(ROWS) < share * ROWS, code, plain[kind])
     draws = sf.fit(x, y).sample(50, y, seed=0).ravel()
-    assert (draws == code).mean() == pytest.approx(share, rel=0.3, abs=0.003)
+    # A few rows tell their share only roughly.
+    factor = 1 + max(0.3, 2.5 / np.sqrt(share * ROWS))
+    assert share / factor < (draws == code).mean() < share * factor
     assert (abs(draws[draws != code]) > 25).mean() < 1e-4
 
 
@@ -321,6 +323,7 @@ def test_one_stray_cell_does_not_spoil_counts(rng, stray):
     model = sf.fit(x, effort=0.3)
     draws = model.sample(5_000, seed=0)
     assert_array_equal(draws, np.round(draws))
+    assert model.log_prob([2.0])[0] == pytest.approx(stats.poisson.logpmf(2, 3), abs=0.15)
     truth = stats.poisson.pmf(np.arange(20), 3)
     assert truth @ (np.log(truth) - model.log_prob(np.arange(20.0))) < 0.03
     counts = np.arange(7.0)

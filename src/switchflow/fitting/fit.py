@@ -13,6 +13,7 @@ from switchflow.data.statistics import Statistics
 from switchflow.files import PathLike
 from switchflow.fitting import interrupts
 from switchflow.fitting.checkpoints import Checkpoint
+from switchflow.fitting.extremes import with_matched_tails
 from switchflow.fitting.phases import train_in_phases
 from switchflow.fitting.setup import Setup, trainer_for
 from switchflow.fitting.streaming import streamed
@@ -125,6 +126,7 @@ def fit(
             if not _train(trainer, lots, saved, held):
                 record["interrupted"] = True
             flow, nll = group.from_rank_zero(trainer.finish)
+            flow = group.from_rank_zero(lambda: with_matched_tails(flow, setup.rows))
             record |= {"steps": trainer.total_steps, "held_out_nll": nll}
             model = Sampler(flow, targets, givens, record=record)
             signal = max(group.all_gather(lambda: held.number))

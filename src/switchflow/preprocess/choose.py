@@ -75,7 +75,7 @@ def choose_encodings(
     refuse_degenerate(values, contexts, givens)
     inputs, raw = givens.encode(contexts[rows]), dict(zip(givens.names, contexts.T, strict=True))
     clusters = cluster_indicators([column[rows] for column in values.values()], inputs)
-    guide = Guide(rows, _basis(np.hstack([inputs, clusters])))
+    guide = Guide(rows, shapes.basis_of(np.hstack([inputs, clusters])))
     if grouping:
         guide = guide._replace(once=partial(grouping.once, sample))
     plain = {name: column for name, column in values.items() if kinds.get(name) != "periodic"}
@@ -85,7 +85,7 @@ def choose_encodings(
     def choose(name: str) -> Target:
         ends, kind = constant_ends(bounds[name]), kinds.get(name, "auto")
         if kind == "periodic":
-            by_context = guide._replace(basis=_basis(inputs))
+            by_context = guide._replace(basis=shapes.basis_of(inputs))
             return choose_periodic(name, values[name], _period(bounds[name]), by_context, inputs)
         if limits[name]:
             return choose_limited(name, raw | values, limits[name], guide, ends, kind, rng)
@@ -106,16 +106,6 @@ def _weighted_rows(weights: Floats, rng: np.random.Generator) -> Integers:
     count, order = min(len(weights), _SHAPE_ROWS), rng.permutation(len(weights))
     totals = np.cumsum(weights[order])
     return order[np.searchsorted(totals, (np.arange(count) + 0.5) / count * totals[-1])]
-
-
-def _basis(contexts: Floats) -> Floats | None:
-    """An orthonormal basis of the centred contexts, unless there are too few rows to regress."""
-    if not 0 < contexts.shape[1] < len(contexts) / 2:
-        return None
-    centred = contexts - contexts.mean(axis=0)
-    variances, axes = np.linalg.eigh(centred.T @ centred)
-    kept = variances > 1e-10 * variances[-1]
-    return centred @ (axes[:, kept] / np.sqrt(variances[kept]))
 
 
 def choose_given(name: str, column: Column, rows: Integers, kind: str = "auto") -> Given:

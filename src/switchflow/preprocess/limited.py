@@ -36,7 +36,7 @@ def choose_limited(
         _constant_end(column, cells, bins, bound, side)
         for bound, side in zip(bounds, (1, -1), strict=True)
     )
-    bins = replace(bins, floor=None, cap=None)
+    bins = replace(bins, floor=None, cap=None, heaps=None)
     column = replace(column, bins=bins, low=low, high=high, inferred=(soft_low, soft_high))
     widths = _end_widths(column, cells) if has_bins else (0.0, 0.0)
     column = replace(column, end_widths=widths, bins=bins if any(widths) or bins.masses else None)

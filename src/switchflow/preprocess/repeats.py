@@ -1,13 +1,18 @@
 """Finding a target's repeated values: a grid, point masses, or a few levels."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from switchflow.arrays import Floats, Integers, Mask
 from switchflow.data.options import MAX_POINT_MASSES
-from switchflow.sampler.encodings.bins import Bins, Levels, PointMass, ValueGrid
+from switchflow.preprocess.heaps import find_heaps
+from switchflow.sampler.encodings.bins import Bins, Heaps, Levels, PointMass, ValueGrid
 
 # More distinct values than this are replicates of a continuous quantity, not its only levels.
 MAX_LEVELS = 12
+# The most sentinels at one end.
+MAX_SENTINELS = 4
 # How far off its grid a value may be, in steps, as 0.333 is from a third.
 _SLACK = 0.003
 # A grid finer than this share of the values' spread is only the precision they were saved with.
@@ -24,6 +29,10 @@ def find_bins(x: Floats, low: float | None, high: float | None) -> Bins | Levels
     if len(values) <= MAX_LEVELS and counts.min() > 2 and filled < 0.5:
         return Levels(tuple(values.tolist()))
     if grid:
+        values, counts = np.unique(grid.snap(np, x), return_counts=True)
+    if heaps := find_heaps(values, counts, grid):
+        return _heaped_bins(values, counts, grid, heaps, low, high)
+    if grid:
         return bins_on_grid(x, grid, low, high)
     # Replicates, resampling and a sticky chain repeat every value, and make no point mass.
     rare, middle, common = np.quantile(counts, [0.1, 0.5, 0.9])
@@ -36,11 +45,14 @@ def find_bins(x: Floats, low: float | None, high: float | None) -> Bins | Levels
 
 
 def is_sentinel(values: Floats, counts: Integers) -> Mask:
-    """Which of the sorted, distinct values is repeated at an end, far from the rest, as -999 is."""
-    sentinels = np.zeros(len(values), dtype=bool)
-    if len(values) > 3:
-        gaps = values[[1, -1]] - values[[0, -2]]
-        sentinels[[0, -1]] = (counts[[0, -1]] > 1) & (gaps > 3 * (values[-2] - values[1]))
+    """Which of the sorted, distinct values repeat at an end, far from the rest, as -999 does."""
+    sentinels, last = np.zeros(len(values), dtype=bool), len(values) - 1
+    # Surveys have several, such as 997, 998 and 999.
+    for k in range(1, min(MAX_SENTINELS, last - 2) + 1):
+        if counts[:k].min() > 1 and values[k] - values[k - 1] > 3 * (values[-2] - values[k]):
+            sentinels[:k] = True
+        if counts[-k:].min() > 1 and values[-k] - values[-k - 1] > 3 * (values[-k - 1] - values[1]):
+            sentinels[-k:] = True
     return sentinels
 
 
@@ -84,29 +96,80 @@ def find_grid(values: Floats) -> ValueGrid | None:
 
 def bins_on_grid(x: Floats, grid: ValueGrid, low: float | None, high: float | None) -> Bins:
     """The bins of a column on `grid`, with the spikes on it and the ends that its range has."""
-    step = grid.spacing
     values, counts = np.unique(grid.snap(np, x), return_counts=True)
+    spikes, first, last = _spikes_and_ends(values, counts, grid)
+    return _with_ends(values, counts, spikes, grid, first, last, low, high)
+
+
+def _heaped_bins(
+    values: Floats,
+    counts: Integers,
+    grid: ValueGrid | None,
+    heaps: Heaps,
+    low: float | None,
+    high: float | None,
+) -> Bins:
+    """The values on the heaps are compared with each other, and so are those between them."""
+    on = heaps.holds(values)
+    if grid:
+        spikes = _spikes_and_ends(values, counts, grid)[0]
+    else:
+        spikes = counts >= _least_spike(counts) + 5 * np.quantile(counts[~on], 0.9, method="lower")
+    spikes[on], first, last = _spikes_and_ends(values[on], counts[on], heaps.grid)
+    spikes[[0, -1]] |= (values[[0, -1]] == [low, high]) & (counts[[0, -1]] > 1)
+    first, last = (
+        float(values[i]) if spikes[i] or values[i] == end else None
+        for i, end in ((0, first), (-1, last))
+    )
+    bins = _with_ends(values, counts, spikes, grid, first, last, low, high)
+    return replace(bins, heaps=heaps)
+
+
+def _spikes_and_ends(
+    values: Floats, counts: Integers, grid: ValueGrid
+) -> tuple[Mask, float | None, float | None]:
+    """Which values tower over their neighbours; and the first and last, where the range ends."""
+    step = grid.spacing
 
     def count_at(points: Floats) -> Integers:
         found = np.searchsorted(values, points - step / 2).clip(max=len(values) - 1)
         return counts[found] * (abs(values[found] - points) < step / 2)
 
-    first = _inside(grid, low, +1)
-    last = _inside(grid, high, -1)
-    if _ends_abruptly(count_at(values[0] + step * np.arange(3)), len(values)):
-        first = values[0]
-    if _ends_abruptly(count_at(values[-1] - step * np.arange(3)), len(values)):
-        last = values[-1]
-    sentinels = is_sentinel(values, counts)
-    first, last = values[0] if sentinels[0] else first, values[-1] if sentinels[-1] else last
-    # Counts and amounts are never negative.
-    near_zero = 0 <= values[0] <= np.ptp(values) and abs(grid.snap(np, 0.0)) < 1e-6 * step
-    if first is None and near_zero:
-        first = float(grid.snap(np, 0.0))
+    first, last = (
+        float(end) if _ends_abruptly(count_at(end + inward * np.arange(3)), len(values)) else None
+        for end, inward in ((values[0], step), (values[-1], -step))
+    )
     neighbours = np.maximum(count_at(values - step), count_at(values + step))
-    spikes = counts >= 5 * neighbours + max(10, 0.002 * len(x))
-    ends = [end for end in (first, last) if end is not None]
-    masses = {end: PointMass(float(end), step) for end in ends}
+    return counts >= 5 * neighbours + _least_spike(counts), first, last
+
+
+def _least_spike(counts: Integers) -> float:
+    return max(10, 0.002 * counts.sum())
+
+
+def _with_ends(
+    values: Floats,
+    counts: Integers,
+    spikes: Mask,
+    grid: ValueGrid | None,
+    first: float | None,
+    last: float | None,
+    low: float | None,
+    high: float | None,
+) -> Bins:
+    """The bins from `first` to `last`; failing those, from a sentinel, a bound or zero."""
+    sentinels, step = is_sentinel(values, counts), grid.spacing if grid else 0.0
+    first, last = values[0] if sentinels[0] else first, values[-1] if sentinels[-1] else last
+    masses = {}
+    if grid:
+        first = _inside(grid, low, +1) if first is None else first
+        last = _inside(grid, high, -1) if last is None else last
+        # A count that comes this near zero may well be zero, and is never less.
+        if first is None and 0 <= values[0] < 3.5 * step and abs(grid.snap(np, 0.0)) < 1e-6 * step:
+            first = float(grid.snap(np, 0.0))
+        masses = {end: PointMass(float(end), step) for end in (first, last) if end is not None}
+    else:
+        spikes = spikes | (values == first) | (values == last)
     masses |= _point_masses(values, counts, spikes | sentinels, step)
     return _bins(grid, masses, first, last)
 

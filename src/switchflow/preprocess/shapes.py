@@ -8,7 +8,6 @@ from switchflow.arrays import Floats, Mask
 from switchflow.sampler.encodings.bijections import (
     Asinh,
     Bijection,
-    InverseSoftplus,
     Log,
     LogTails,
     Reach,
@@ -50,13 +49,6 @@ def candidates(
     return forced.get(kind, [(), *heavy, *skewed])
 
 
-def one_signed_candidates(values: Floats, side: int) -> list[Chain]:
-    """Bijections that keep the draws of a positive (`side` 1) or negative (-1) column so."""
-    widths = np.quantile(abs(values), [0.1, 0.5])
-    walls = ((InverseSoftplus(0.0, side, float(width), _margin(values, 0.0)),) for width in widths)
-    return [(_log(values, 0.0, side),), *walls]
-
-
 def best_bijections(
     values: Floats,
     options: list[Chain],
@@ -76,9 +68,19 @@ def best_bijections(
         scores[i] = np.mean(log_slope) - np.log(_spread(residual))
         if i == 0:
             scores[i] += credit
-        elif not options[0] and isinstance(bijections[0], Log | InverseSoftplus):
+        elif not options[0] and isinstance(bijections[0], Log):
             scores[i] += _SIGN_CREDIT
     return options[int(np.nanargmax(scores))]
+
+
+def basis_of(contexts: Floats) -> Floats | None:
+    """An orthonormal basis of the centred contexts, unless there are too few rows to regress."""
+    if not 0 < contexts.shape[1] < len(contexts) / 2:
+        return None
+    centred = contexts - contexts.mean(axis=0)
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    kept = variances > 1e-10 * variances[-1]
+    return centred @ (axes[:, kept] / np.sqrt(variances[kept]))
 
 
 def standardised(bijections: Chain, core: Floats) -> Chain:

@@ -5,18 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from switchflow.arrays import Floats, Integers
+from switchflow.arrays import Floats, Integers, Mask
 from switchflow.data.options import FORCED_KINDS, Limits
 from switchflow.preprocess import shapes
-from switchflow.preprocess.repeats import bins_on_grid, find_bins, find_grid, is_sentinel
-from switchflow.sampler.encodings.bijections import Asinh, Gap, Log, Standard, chain_forward
-from switchflow.sampler.encodings.bins import Bins, Levels, dequantise
+from switchflow.preprocess.repeats import MAX_LEVELS, bins_on_grid, find_bins, find_grid
+from switchflow.preprocess.sentinels import sentinel_gaps
+from switchflow.sampler.encodings.bijections import Asinh, Log, Standard, chain_forward
+from switchflow.sampler.encodings.bins import ON_GRID, Bins, Levels, dequantise
 from switchflow.sampler.encodings.columns import Target
 
 # A bound this many ranges from the data shapes nothing, and would cost the values their digits.
 _DISTANT = 100
-# With this many rows on their last value, the data end there and do not tail off.
-_FIRM_END = 12
+# Values keep their sign if they come within this many of their ranges of zero.
+_NEAR_ZERO = 1
+_MOSTLY_REAL = 0.8
 
 
 class Guide(NamedTuple):
@@ -33,31 +35,55 @@ def choose_target(
 ) -> Target:
     """Bins for the repeated values, if any, and then bijections for the line that they lie on."""
     bins = _bins(name, guide.once(values), _near(limits, values), kind)
-    may_infer, limits = limits == (None, None), _finite(limits)
-    line, (low, high), walls, credit = values, limits, limits, shapes.TARGET_CREDIT
+    # An infinite bound says that the end is open, whatever the rows suggest.
+    may_infer, limits = [end is None for end in limits], _finite(limits)
+    line, support, walls, real = values, limits, limits, np.ones(len(values), dtype=bool)
     gaps: shapes.Chain = ()
     if bins:
-        (low, high), walls = _support(bins, limits)
-        gaps = _gaps(bins, values) if isinstance(bins, Bins) else ()
-        line = chain_forward(
-            np, gaps, dequantise(bins, values, rng.uniform(1e-9, 1, len(values)))[0]
-        )
-        if np.isinf(bins.edges(values)).any(axis=0).mean() > 0.2:
-            # Much of the line is then our own filling of the end bins, whose shape means nothing.
-            credit = shapes.CONTEXT_CREDIT
-    weighted, walls = line[guide.rows], _near(walls, line)
-    core = weighted[shapes.core_rows(weighted)]
+        support, walls = _support(bins, limits)
+        gaps = sentinel_gaps(bins, values, may_infer) if isinstance(bins, Bins) else ()
+        places = dequantise(bins, values, rng.uniform(1e-9, 1, len(values)))[0]
+        line = chain_forward(np, gaps, places)
+        real &= np.isfinite(bins.edges(values)).all(axis=0)
+    signs = [
+        _sign(values, bins, side) if may and end is None else None
+        for side, may, end in zip((1, -1), may_infer, support, strict=True)
+    ]
+    low, high = (end if sign is None else sign for end, sign in zip(support, signs, strict=True))
+    shape = _shape(line, real, values, guide, _near(walls if bins else (low, high), line), kind)
+    core = line[guide.rows][shapes.core_rows(line[guide.rows])]
+    inferred = signs[0] is not None, signs[1] is not None
+    return Target(name, (*gaps, *_finished(shape, core, line)), bins, low, high, inferred=inferred)
+
+
+def _sign(values: Floats, bins: Bins | Levels | None, side: int) -> float | None:
+    """The limit that keeps values positive (`side` 1) or negative (-1), if they come near zero."""
+    least = float((side * values).min())
+    if not 0 <= least <= _NEAR_ZERO * np.ptp(values[shapes.core_rows(values)]):
+        return None
+    # Zero has a bin to itself, which gets no draws unless it has rows.
+    if least and isinstance(bins, Bins) and bins.grid:
+        return float(bins.grid.snap(np, side * min(least, 0.51 * bins.grid.spacing)))
+    if least and isinstance(bins, Bins) and bins.heaps:
+        return side * min(least, 10 * ON_GRID * bins.heaps.grid.spacing)
+    return 0.0
+
+
+def _shape(
+    line: Floats, real: Mask, values: Floats, guide: Guide, walls: Limits, kind: str
+) -> shapes.Chain:
+    """The best bijections for the line. Rows that are not `real` fill an end bin's half-line."""
+    rows, basis, credit = guide.rows, guide.basis, shapes.TARGET_CREDIT
+    if (shown := real[rows]).mean() < _MOSTLY_REAL:
+        # The shape of our own filling means nothing, and the others are a cut-off part of a whole.
+        credit = shapes.CONTEXT_CREDIT
+        if len(np.unique(values[rows[shown]])) > MAX_LEVELS:
+            rows, basis = rows[shown], None if basis is None else shapes.basis_of(basis[shown])
+    core = line[rows][shapes.core_rows(line[rows])]
     # A few outliers must not decide the shape: they get tails of their own.
-    trimmed = weighted.clip(core.min(), core.max())
-    options, signed = shapes.candidates(trimmed, kind, *walls), []
-    side = 1 if values.min() > 0 else -1 if values.max() < 0 else 0
-    if side and not bins and may_infer and kind not in ("linear", "heavy"):
-        signed = shapes.one_signed_candidates(trimmed, side)
-    credit *= kind not in FORCED_KINDS
-    bijections = shapes.best_bijections(trimmed, options + signed, credit, guide.basis)
-    if bijections in signed:
-        low, high = (0.0, high) if side > 0 else (low, 0.0)
-    return Target(name, (*gaps, *_finished(bijections, core, line)), bins, low, high)
+    trimmed = line[rows].clip(core.min(), core.max())
+    options = shapes.candidates(trimmed, kind, *walls)
+    return shapes.best_bijections(trimmed, options, credit * (kind not in FORCED_KINDS), basis)
 
 
 def _finished(shape: shapes.Chain, core: Floats, line: Floats) -> shapes.Chain:
@@ -94,19 +120,6 @@ def _bins(name: str, values: Floats, limits: Limits, kind: str) -> Bins | Levels
     if grid is None:
         raise ValueError(f"the values of {name!r} are not evenly spaced, so they have no grid")
     return bins_on_grid(values, grid, *limits)
-
-
-def _gaps(bins: Bins, x: Floats) -> shapes.Chain:
-    """Bijections that close the empty stretch between the data and a sentinel such as -999."""
-    values, counts = np.unique(x, return_counts=True)
-    sentinels, edges = is_sentinel(values, counts), bins.edges(values)
-    room = float(np.ptp(values[~sentinels])) / 5
-    gaps = []
-    for side, sentinel, last, near, far in ((-1, 0, 1, *edges), (1, -1, -2, *edges[::-1])):
-        if sentinels[sentinel]:
-            edge = near[last] + side * room * (counts[last] < _FIRM_END)
-            gaps.append(Gap(float(edge), float(far[sentinel]), 1e-4 * room, side))
-    return tuple(gaps)
 
 
 def _support(bins: Bins | Levels, limits: Limits) -> tuple[Limits, Limits]:

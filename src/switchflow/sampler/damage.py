@@ -23,6 +23,7 @@ def _increases(values: Sequence[float]) -> bool:
 # What a field of this name must satisfy, in any encoding, beyond having its annotated type.
 _RULES: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("scale", "width", "margin", "length", "step", "denominator"), lambda v: v > 0),
+    "share": lambda share: 0 < share < 1,
     "side": lambda side: abs(side) == 1,
     "values": lambda values: len(values) > 0 and _increases(values),
     "masses": lambda masses: _increases([mass.value for mass in masses]),

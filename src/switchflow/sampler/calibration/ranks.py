@@ -74,6 +74,8 @@ def _on_grids(model: DistributionLike, x: Floats) -> Floats:
     for j, cells in model.targets.bins.items():
         if grid := cells.grid:
             x[:, j] = grid.snap(np, x[:, j])
+        elif heaps := cells.heaps:
+            x[:, j] = np.where(heaps.holds(x[:, j]), heaps.grid.snap(np, x[:, j]), x[:, j])
     return x
 
 

@@ -12,6 +12,9 @@ import numpy as np
 from switchflow.arrays import Floats, Mask
 from switchflow.sampler.encodings.bijections import Array
 
+# A value this many steps from a point of a grid is on it, as float32 may have left it.
+ON_GRID = 1e-4
+
 
 @dataclass(frozen=True)
 class ValueGrid:
@@ -37,6 +40,39 @@ class ValueGrid:
 
 
 @dataclass(frozen=True)
+class Heaps:
+    """A grid that most values are rounded to, and the `share` of the line that is left for others.
+
+    Each point of the grid owns the middle of its step. The values between two points keep their
+    order in what remains, so the flow sees one smooth density and need not learn a comb.
+    """
+
+    grid: ValueGrid
+    share: float
+
+    def holds(self, x: Floats) -> Mask:
+        return abs(x - self.grid.snap(np, x)) <= ON_GRID * self.grid.spacing
+
+    def place(self, x: Floats, side: float) -> Floats:
+        """Where values lie on the line: on the grid, at the lower (-1) or upper (1) edge."""
+        nearest, on = self.grid.snap(np, x), self.holds(x)
+        offset = np.where(on | np.isinf(x), 0.0, x - nearest)
+        return nearest + self.share * offset + np.where(on, side, np.sign(offset)) * self._half
+
+    def inverse(self, xp: Any, position: Array) -> Array:
+        nearest = self.grid.snap(xp, position)
+        offset = position - nearest
+        return nearest + (offset - xp.clip(offset, -self._half, self._half)) / self.share
+
+    def describe(self) -> str:
+        return f"mostly in steps of {self.grid.spacing:.6g}"
+
+    @property
+    def _half(self) -> float:
+        return (1 - self.share) * self.grid.spacing / 2
+
+
+@dataclass(frozen=True)
 class PointMass:
     """A value that is far more common than its neighbours, with `width` of the line to itself."""
 
@@ -46,7 +82,7 @@ class PointMass:
 
 @dataclass(frozen=True)
 class Bins:
-    """A grid, point masses, or both.
+    """Any of a grid, point masses, and heaps on a coarser grid.
 
     `masses` lie inside the range, in increasing order, and push the values above them along the
     line. A `floor` or `cap` ends the range: its bin is the whole half-line beyond it.
@@ -56,11 +92,17 @@ class Bins:
     masses: tuple[PointMass, ...] = ()
     floor: PointMass | None = None
     cap: PointMass | None = None
+    heaps: Heaps | None = None
 
     @property
     def unit(self) -> float:
         """What a bin's mass is divided by, to compare with a density."""
         return self.grid.spacing if self.grid else 1.0
+
+    @property
+    def slope(self) -> float:
+        """How fast a value without a bin moves along the line."""
+        return self.heaps.share if self.heaps else 1.0
 
     @property
     def values(self) -> tuple[float, ...]:
@@ -78,8 +120,8 @@ class Bins:
         x = self.grid.snap(np, x) if self.grid else x
         values = [mass.value for mass in self.masses]
         pushes = np.cumsum([0.0, *(mass.width for mass in self.masses)])
-        low = x - half + pushes[np.searchsorted(values, x, side="left")]
-        high = x + half + pushes[np.searchsorted(values, x, side="right")]
+        low = self._place(x - half, -1) + pushes[np.searchsorted(values, x, side="left")]
+        high = self._place(x + half, +1) + pushes[np.searchsorted(values, x, side="right")]
         if self.floor:
             low = np.where(x <= self.floor.value, -np.inf, low)
         if self.cap:
@@ -88,10 +130,14 @@ class Bins:
 
     def inverse(self, xp: Any, position: Array) -> Array:
         """The value whose bin holds each position."""
-        x = position
-        for mass in self.masses:
-            beyond = xp.clip(x - mass.width, mass.value, None)
-            x = xp.where(x > mass.value, beyond, x)
+        x, starts = position, [float(self._place(np.array(m.value), 0)) for m in self.masses]
+        for mass, start in zip(self.masses, starts, strict=True):
+            x = xp.where(x > start, xp.clip(x - mass.width, start, None), x)
+        if self.heaps:
+            line, x = x, self.heaps.inverse(xp, x)
+            # There and back again, a point mass would lose its last digit.
+            for mass, start in zip(self.masses, starts, strict=True):
+                x = xp.where((line >= start) & (line <= start), mass.value, x)
         if self.grid:
             x = self.grid.snap(xp, x)
         if self.floor:
@@ -106,14 +152,17 @@ class Bins:
     def is_even(self) -> bool:
         """Whether every bin is one step of a grid."""
         masses = filter(None, (self.floor, *self.masses, self.cap))
-        return self.grid is not None and all(mass.width <= self.unit for mass in masses)
+        return bool(self.grid) and not self.heaps and all(m.width <= self.unit for m in masses)
 
     def describe(self) -> str:
         masses = [mass for mass in (self.floor, *self.masses, self.cap) if mass]
-        words = [self.grid.describe()] if self.grid else []
+        words = [part.describe() for part in (self.grid, self.heaps) if part]
         if listed := (self.masses if self.grid else masses):
             words.append("point mass at " + ", ".join(f"{mass.value:.6g}" for mass in listed))
         return ", ".join(words)
+
+    def _place(self, x: Floats, side: float) -> Floats:
+        return self.heaps.place(x, side) if self.heaps else x
 
 
 @dataclass(frozen=True)
@@ -122,9 +171,9 @@ class Levels:
 
     values: tuple[float, ...]
 
-    grid = None
+    grid = heaps = None
     is_even = False
-    unit = 1.0
+    unit = slope = 1.0
     end_widths = (1.0, 1.0)
 
     def edges(self, x: Floats) -> tuple[Floats, Floats]:
@@ -152,7 +201,7 @@ def dequantise(bins: Bins | Levels, x: Floats, fraction: Floats | float) -> tupl
     """A position in each value's bin, for a `fraction` in (0, 1), and the log of its weight.
 
     The mean of weight times density over a uniform fraction is the bin's mass over `bins.unit`.
-    A value that has no bin keeps its place, with weight 1.
+    A value that has no bin has one place, and `bins.slope` as its weight.
     """
     low, high = bins.edges(x)
     open_below, open_above = np.isinf(low), np.isinf(high)
@@ -163,4 +212,4 @@ def dequantise(bins: Bins | Levels, x: Floats, fraction: Floats | float) -> tupl
     tail, tail_rate = width * np.arctanh(depth), width / (1 - depth**2)
     position = low + (high - low) * fraction + tail * open_above - tail * open_below
     rate = np.where(open_below | open_above, tail_rate, high - low) / bins.unit
-    return position, np.log(np.where(rate > 0, rate, 1.0))
+    return position, np.log(np.where(rate > 0, rate, bins.slope))

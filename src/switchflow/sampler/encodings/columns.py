@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from switchflow.arrays import Floats, Mask
-from switchflow.sampler.encodings.bijections import Array, Bijection, chain_forward, chain_inverse
+from switchflow.sampler.encodings.bijections import (
+    Array,
+    Bijection,
+    Gap,
+    chain_forward,
+    chain_inverse,
+)
 from switchflow.sampler.encodings.bins import Bins, Levels
 from switchflow.sampler.encodings.folds import Mirror, Wrap
 from switchflow.tables import table
@@ -125,7 +131,19 @@ class Target(Column):
 
     @property
     def has_inferred_limit(self) -> bool:
-        return any(self.inferred)
+        return any(self.inferred) or bool(self._gaps)
+
+    @property
+    def _gaps(self) -> list[Gap]:
+        return [bijection for bijection in self.bijections if isinstance(bijection, Gap)]
+
+    def in_gap(self, x: Floats) -> Mask:
+        """Which values lie in the empty stretch beside a sentinel."""
+        found = np.zeros(x.shape, dtype=bool)
+        for start, stop in (sorted((gap.edge, gap.far)) for gap in self._gaps):
+            middle = np.mean(self.bins.edges(x), axis=0) if self.bins else x
+            found |= (start < middle) & (middle < stop)
+        return found
 
     def at(self, xp: Any, cells: Cells, inputs: Any) -> "Target":
         """The encoding in some rows, with an array for each parameter that differs between them.
@@ -196,6 +214,7 @@ class Target(Column):
     def describe(self) -> str:
         ends = zip((self.low, self.high), (1, -1), self.inferred, strict=True)
         limits = [describe_limit(f"{e:.6g}", side, soft) for e, side, soft in ends if e is not None]
+        limits += ["empty beside a sentinel (inferred)"] * bool(self._gaps)
         bins = [self.bins.describe()] if self.bins else []
         return ", ".join(filter(None, [*bins, *limits, _describe_bijections(self.bijections)]))
 

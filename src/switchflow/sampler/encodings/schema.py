@@ -25,6 +25,7 @@ _TYPES: dict[str, type] = {
     "reach": bijections.Reach,
     "gap": bijections.Gap,
     "grid": bins.ValueGrid,
+    "heaps": bins.Heaps,
     "point_mass": bins.PointMass,
     "cells": bins.Bins,
     "levels": bins.Levels,

@@ -137,15 +137,17 @@ class TargetColumns:
         given, broken, log_factor = x, np.zeros(x.shape, dtype=bool), np.zeros(len(x))
         for j in self._restricted:
             column, values = self.at(j, x, contexts), given[:, j]
+            # The encoding itself gives these values their low density.
+            broken[:, j] = column.in_gap(values)
             if not (never := column.impossible(values)).any():
                 continue
             if self.columns[j].has_inferred_limit:
                 declared = self.columns[j].ends(np, self._cells(given, contexts), inferred=False)
                 beyond = np.logical_or(*column.beyond(values))
-                broken[:, j] = beyond & (_clipped(values, *declared) == values)
+                broken[:, j] |= (past := beyond & (_clipped(values, *declared) == values))
                 x = np.array(x) if x is given else x
                 x[:, j] = np.where(beyond, _clipped(values, column.low, column.high), values)
-                log_factor -= broken[:, j] * _price(column, abs(values - x[:, j]))
+                log_factor -= past * _price(column, abs(values - x[:, j]))
             log_factor[never & ~broken[:, j]] = -np.inf
         return Support(x, broken, log_factor)
 
