@@ -81,6 +81,19 @@ def test_nothing_is_drawn_between_sentinels_and_the_values(rng, codes, decimals)
         assert np.isfinite(model.log_prob([1.0, codes[0] / 2])).all()
 
 
+def test_a_sentinel_close_to_zero_leaves_the_others_their_sign(rng):
+    x = np.where(rng.random(ROWS) < 0.7, -1, rng.exponential(200, ROWS))
+    draws = draws_of(sf.fit(x, effort=0.2))
+    assert (draws[draws != -1] < 0).mean() < 5e-4
+
+
+def test_heaps_in_converted_units(rng):
+    kilos, pound = rng.normal(70, 12, ROWS), 0.45359237
+    x = np.where(rng.random(ROWS) < 0.05, kilos, (kilos / pound).round() * pound)
+    pounds = draws_of(sf.fit(x, effort=0.05)) / pound
+    assert np.isclose(pounds, pounds.round(), rtol=1e-9).mean() == pytest.approx(0.95, abs=0.01)
+
+
 def test_zeros_beside_small_amounts_leave_no_gap(rng):
     x = np.maximum(rng.normal(size=ROWS), 0)
     assert "sentinel" not in sf.fit(x, effort=0.01).targets.columns[0].describe()

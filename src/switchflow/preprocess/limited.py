@@ -7,7 +7,8 @@ import numpy as np
 
 from switchflow.arrays import Floats
 from switchflow.data.options import FORCED_KINDS, Limits
-from switchflow.preprocess.repeats import find_bins, find_grid
+from switchflow.preprocess.grids import find_grid
+from switchflow.preprocess.repeats import find_bins
 from switchflow.preprocess.target import Guide, choose_target
 from switchflow.sampler.encodings.bijections import chain_forward
 from switchflow.sampler.encodings.bins import Bins, dequantise

@@ -7,7 +7,8 @@ import numpy as np
 
 from switchflow.arrays import Floats
 from switchflow.data.options import Ends
-from switchflow.preprocess.repeats import find_grid, is_sentinel
+from switchflow.preprocess.grids import find_grid
+from switchflow.preprocess.repeats import is_sentinel
 from switchflow.sampler.encodings.limited import Limit
 
 # Without the limit, this many rows must have been due beyond it. Chance hides them once in 160,000.

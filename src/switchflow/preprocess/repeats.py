@@ -6,17 +6,13 @@ import numpy as np
 
 from switchflow.arrays import Floats, Integers, Mask
 from switchflow.data.options import MAX_POINT_MASSES
-from switchflow.preprocess.heaps import find_heaps
+from switchflow.preprocess.grids import find_heaps, grid_despite_strays
 from switchflow.sampler.encodings.bins import Bins, Heaps, Levels, PointMass, ValueGrid
 
 # More distinct values than this are replicates of a continuous quantity, not its only levels.
 MAX_LEVELS = 12
 # The most sentinels at one end.
 MAX_SENTINELS = 4
-# How far off its grid a value may be, in steps, as 0.333 is from a third.
-_SLACK = 0.003
-# A grid finer than this share of the values' spread is only the precision they were saved with.
-_FINEST_STEP = 1e-4
 # A range is taken to end where the counts fall so slowly that this many more rows were due.
 _MISSING_ROWS = 12
 
@@ -24,7 +20,7 @@ _MISSING_ROWS = 12
 def find_bins(x: Floats, low: float | None, high: float | None) -> Bins | Levels | None:
     """The bins that a column needs, if any. `low` and `high` are the caller's bounds."""
     values, counts = np.unique(x, return_counts=True)
-    grid = _grid_despite_strays(values, counts)
+    grid = grid_despite_strays(values, counts)
     filled = len(values) / (1 + np.ptp(values) / grid.spacing) if grid else 0.0
     if len(values) <= MAX_LEVELS and counts.min() > 2 and filled < 0.5:
         return Levels(tuple(values.tolist()))
@@ -54,44 +50,6 @@ def is_sentinel(values: Floats, counts: Integers) -> Mask:
         if counts[-k:].min() > 1 and values[-k] - values[-k - 1] > 3 * (values[-k - 1] - values[1]):
             sentinels[-k:] = True
     return sentinels
-
-
-def _grid_despite_strays(values: Floats, counts: Integers) -> ValueGrid | None:
-    """The grid of the repeated values, if it holds all but the odd mistyped or imputed cell."""
-    repeated = values[counts > 2]
-    if 2 < len(repeated) < len(values) and (grid := find_grid(repeated)):
-        strays = abs(grid.snap(np, values) - values) > _SLACK * grid.spacing
-        if counts[strays].sum() <= 0.005 * counts.sum():
-            return grid
-    return find_grid(values)
-
-
-def find_grid(values: Floats) -> ValueGrid | None:
-    """The evenly spaced points that hold all the sorted, distinct `values`, if there are such."""
-    spread = np.subtract(*np.quantile(values[:4096], [0.75, 0.25]))
-    # Sums such as 0.1 + 0.2 give one point of a grid in several spellings.
-    noise = 4 * np.spacing(abs(values[1:]))
-    gaps = np.diff(values)
-    if not (gaps > noise).any() or (step := gaps[gaps > noise].min()) < _FINEST_STEP * spread:
-        return None
-    # Counting steps gap by gap keeps the smallest gap's own rounding from adding up.
-    index = np.r_[0, np.cumsum(np.round(gaps / step))]
-    step = (values[-1] - values[0]) / index[-1]
-    in_float32 = (values.clip(-1e38, 1e38).astype(np.float32) == values).all()
-    rounding = (2e-7 if in_float32 else 1e-13) * abs(values).max()
-    slack = np.clip(rounding, _SLACK * step, 0.02 * step)
-    if index[-1] > 2**50 or abs(values[0] + index * step - values).max() > slack:
-        return None
-    # One odd value makes a small gap that divides the others by chance; a grid has several.
-    if (np.diff(index) == 1).sum() < min(3, len(gaps) // 2):
-        return None
-    # Prefer a decimal step, where the values differ from one by rounding alone.
-    for denominator in 10.0 ** np.arange(10):
-        decimal = ValueGrid(round(values[0] * denominator), round(step * denominator), denominator)
-        same_step = abs(decimal.spacing / step - 1) < 0.01
-        if same_step and abs(decimal.snap(np, values) - values).max() <= min(slack, rounding):
-            return decimal
-    return ValueGrid(float(values[0]), float(step))
 
 
 def bins_on_grid(x: Floats, grid: ValueGrid, low: float | None, high: float | None) -> Bins:

@@ -40,7 +40,10 @@ def _sentinels(values: Floats, counts: Integers, far: Mask, near: bool) -> int:
         if not near or counts[k - 1] < _OUTER_ROWS:
             break
         spacing = max(_outer_span(values[k:], counts[k:]), abs(values[k + 2] - values[k]))
-        found = k if abs(values[k] - values[k - 1]) >= 2 * spacing else found
+        # However near it lies, -1 is no part of a column that is otherwise never negative.
+        changes_sign = values[k - 1] != 0 and np.sign(values[k - 1]) != np.sign(values[k])
+        if changes_sign or abs(values[k] - values[k - 1]) >= 2 * spacing:
+            found = k
     return found
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from switchflow.arrays import Floats, Integers, Mask
 from switchflow.data.options import FORCED_KINDS, Limits
 from switchflow.preprocess import shapes
-from switchflow.preprocess.repeats import MAX_LEVELS, bins_on_grid, find_bins, find_grid
+from switchflow.preprocess.grids import find_grid
+from switchflow.preprocess.repeats import MAX_LEVELS, bins_on_grid, find_bins
 from switchflow.preprocess.sentinels import sentinel_gaps
 from switchflow.sampler.encodings.bijections import Asinh, Log, Standard, chain_forward
 from switchflow.sampler.encodings.bins import ON_GRID, Bins, Levels, dequantise
