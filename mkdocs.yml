@@ -40,8 +40,9 @@ nav:
       - command-line.md
       - table-files.md
       - large-tables.md
-  - From a likelihood:
+  - From a likelihood or a simulator:
       - likelihoods.md
+      - simulators.md
   - From a map or a density:
       - constructing.md
       - from-map.md
@@ -61,6 +62,7 @@ nav:
       - benchmarks/fitting.md
       - benchmarks/scale.md
       - benchmarks/likelihood.md
+      - benchmarks/simulator.md
       - benchmarks/adapters.md
       - benchmarks/geometric.md
       - benchmarks/smooth.md

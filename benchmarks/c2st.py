@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import numpy as np
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.neural_network import MLPClassifier
 
 from benchmarks import store
-from benchmarks.contenders import Switchflow
 from benchmarks.tasks import Task
 
 # NPE at 10,000 simulations, from github.com/sbi-benchmark/results.
@@ -22,21 +22,32 @@ PUBLISHED = {
 
 
 def score(name: str, task: Task, data: Path) -> None:
+    from benchmarks.contenders import Switchflow
+
     model = Switchflow(*task.training_rows(10_000, seed=0), task.bounds, 0).model
     for number in range(1, 11):
-        folder = data / "sbibm" / name / "files" / f"num_observation_{number}"
-        observed, reference = (
-            np.loadtxt(folder / file, delimiter=",", skiprows=1)
-            for file in ("observation.csv", "reference_posterior_samples.csv.bz2")
-        )
+        observed, reference = observation(data, name, number)
         draws = model.sample(len(reference), given=observed, seed=number)
         store.record(f"c2st-{name}", f"{number:02}", {"c2st": accuracy(reference, draws)})
 
 
-def accuracy(reference: np.ndarray, draws: np.ndarray) -> float:
-    """How well a classifier tells the two samples apart; 0.5 means not at all."""
+def observation(data: Path, name: str, number: int) -> list[np.ndarray]:
+    """One of a task's ten observations, and 10,000 draws from its posterior."""
+    folder = data / "sbibm" / name / "files" / f"num_observation_{number}"
+    files = "observation.csv", "reference_posterior_samples.csv.bz2"
+    return [np.loadtxt(folder / file, delimiter=",", skiprows=1) for file in files]
+
+
+def accuracy(
+    reference: np.ndarray, draws: np.ndarray, folds: int = 5, forest: bool = False
+) -> float:
+    """How well a classifier tells the two samples apart, on so many of 5 folds; 0.5 is chance."""
     points = (np.vstack([reference, draws]) - reference.mean(0)) / reference.std(0, ddof=1)
     labels = np.repeat([0, 1], [len(reference), len(draws)])
-    classifier = MLPClassifier((10 * points.shape[1],) * 2, max_iter=10_000, random_state=1)
-    folds = KFold(5, shuffle=True, random_state=1)
-    return float(cross_val_score(classifier, points.astype(np.float32), labels, cv=folds).mean())
+    classifier = (
+        RandomForestClassifier(random_state=1)
+        if forest
+        else MLPClassifier((10 * points.shape[1],) * 2, max_iter=10_000, random_state=1)
+    )
+    splits = list(KFold(5, shuffle=True, random_state=1).split(points))[:folds]
+    return float(cross_val_score(classifier, points.astype(np.float32), labels, cv=splits).mean())

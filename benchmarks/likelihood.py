@@ -79,11 +79,6 @@ def _runs(name: str, sampler: str = "switchflow") -> dict:
     return {key: np.array([run[key] for run in runs]) for key in runs[0]} if runs else {}
 
 
-def _table(header: list, rows: list) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
-
-
 def _cost(runs: dict) -> list:
     calls, ess, seconds = (runs[key].mean() for key in ("calls", "ess", "seconds"))
     failed = int((1 - runs.get("converged", np.ones(1))).sum())
@@ -92,6 +87,7 @@ def _cost(runs: dict) -> list:
 
 
 def write_page() -> None:
+    spread = ["Spread over seeds", "Within 3 errors"]
     cost = ["Runs", "Calls", "Effective size", "CPU s"]
     costs = [
         [name, sampler, *_cost(runs), f"{abs(runs['off']).mean():.3f}"]
@@ -126,20 +122,20 @@ tuned on them. A run that failed raised `NotConverged`, and its best result is c
 
 ## Cost
 
-{_table(["Target", "Sampler", *cost, "Absolute error of log Z"], costs)}
+{store.table(["Target", "Sampler", *cost, "Absolute error of log Z"], costs)}
 
 The light mode of `two_modes10` has a weight of 0.05. The runs gave it {light}.
 
 ## Whether the stated error of log Z holds
 
-{_table(["Target", "Mean error", "Stated error", "Spread over seeds", "Within 3 errors"], errors)}
+{store.table(["Target", "Mean error", "Stated error", *spread], errors)}
 
 ## Beside Stan
 
 Three models of [posteriordb](https://github.com/stan-dev/posteriordb), against its 10,000
 reference draws. Eight schools is in its centred form.
 
-{_table(["Model", *cost, "Worst mean, in sd", "Worst spread"], models)}
+{store.table(["Model", *cost, "Worst mean, in sd", "Worst spread"], models)}
 """)
 
 

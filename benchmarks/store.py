@@ -17,3 +17,9 @@ def record(section: str, key: str, figures: dict[str, float]) -> None:
     entries = sorted((read(section) | {key: rounded}).items())
     lines = ",\n".join(f" {json.dumps(name)}: {json.dumps(entry)}" for name, entry in entries)
     (RESULTS / f"{section}.json").write_text(f"{{\n{lines}\n}}\n")
+
+
+def table(header: list, rows: list) -> str:
+    """In Markdown."""
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)

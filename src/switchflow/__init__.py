@@ -14,12 +14,15 @@ if TYPE_CHECKING:
     from switchflow.inference.evaluation import CallError as CallError
     from switchflow.inference.likelihood import NotConverged as NotConverged
     from switchflow.inference.likelihood import from_likelihood as from_likelihood
+    from switchflow.inference.simulation.infer import infer as infer
+    from switchflow.inference.simulation.plausibility import plausibility as plausibility
     from switchflow.maps.error import measure as measure
     from switchflow.maps.rearrangement import knothe_rosenblatt as knothe_rosenblatt
     from switchflow.sampler.calibration import check as check
     from switchflow.sampler.loading import load as load
     from switchflow.sampler.posterior import Posterior as Posterior
     from switchflow.sampler.sampler import Sampler as Sampler
+    from switchflow.sampler.simulated import SimulatedPosterior as SimulatedPosterior
 
 # Names load on first use, so that drawing never waits for the libraries that fitting needs.
 _HOMES = {
@@ -28,6 +31,7 @@ _HOMES = {
     "NotConverged": "inference.likelihood",
     "Posterior": "sampler.posterior",
     "Sampler": "sampler.sampler",
+    "SimulatedPosterior": "sampler.simulated",
     "blocks": "flow",
     "check": "sampler.calibration",
     "construct": "constructions.choice",
@@ -36,9 +40,11 @@ _HOMES = {
     "from_density": "constructions.conditional",
     "from_likelihood": "inference.likelihood",
     "from_map": "constructions.compiled",
+    "infer": "inference.simulation.infer",
     "knothe_rosenblatt": "maps.rearrangement",
     "load": "sampler.loading",
     "measure": "maps.error",
+    "plausibility": "inference.simulation.plausibility",
 }
 __all__ = list(_HOMES)
 

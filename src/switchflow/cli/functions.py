@@ -28,6 +28,12 @@ class Functions:
             text, lambda member: callable(member) or is_law(member), "function or law"
         )
 
+    def data(self, text: str) -> Any:
+        """The array, list or frame that `file.py:name` names."""
+        return self._member(
+            text, lambda member: hasattr(member, "__len__") and not callable(member), "data set"
+        )
+
     def optional(self, text: str | None) -> Callable[..., Any] | None:
         return None if text is None else self.load(text)
 

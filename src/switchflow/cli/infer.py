@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
+from inspect import Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,8 +22,12 @@ if TYPE_CHECKING:
 def infer(
     *,
     likelihood: Annotated[
-        str, typer.Option(metavar="FILE.py:NAME", help="The log-likelihood: (n, d) to n values.")
-    ],
+        str | None,
+        typer.Option(metavar="FILE.py:NAME", help="The log-likelihood: (n, d) to n values."),
+    ] = None,
+    simulator: Annotated[
+        str | None, typer.Option(metavar="FILE.py:NAME", help="The simulator: (n, d) to (n, c).")
+    ] = None,
     prior: Annotated[
         str,
         typer.Option(metavar="FILE.py:NAME", help="A list or dict of SciPy laws, or a joint law."),
@@ -30,7 +35,22 @@ def infer(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The model file to write.")
     ],
-    ess: Annotated[int, typer.Option(min=1, help="The effective sample size to reach.")] = 10_000,
+    observed: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TABLE", help="A row for each observation; or FILE.py:NAME, or 1,2,3."
+        ),
+    ] = None,
+    simulations: Annotated[
+        Path | None,
+        typer.Option(metavar="TABLE", help="Simulations that exist; or an earlier posterior."),
+    ] = None,
+    budget: Annotated[
+        int | None, typer.Option(min=0, help="The most simulations.  [default: 10000]")
+    ] = None,
+    ess: Annotated[
+        int | None, typer.Option(min=1, help="The effective size to reach.  [default: 10000]")
+    ] = None,
     pointwise: Annotated[
         bool, typer.Option("--pointwise", help="The function takes one point at a time.")
     ] = False,
@@ -44,42 +64,49 @@ def infer(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Find the posterior and the evidence of a likelihood.
+    """Find the posterior of a likelihood, or of a simulator and an observation.
 
     The Python files that you name are run. Until the run has finished, its calls are kept beside
-    the output, in FILE.checkpoint.
+    the output, in FILE.checkpoint. --ess and --max-calls go with a likelihood; --observed, --budget
+    and --simulations with a simulator, for which --simulations may also stand in.
 
     \b
     Examples:
       switchflow infer --likelihood model.py:log_likelihood --prior model.py:prior -o post.npz
+      switchflow infer --simulator model.py:run --prior model.py:prior --observed y.csv -o post.npz
       switchflow sample post.npz -n 5000 -o draws.csv
       switchflow plot corner post.npz -o corner.png
     """
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
+    import switchflow as sf
     from switchflow.files import is_stream
-    from switchflow.inference.evaluation import CallError
-    from switchflow.inference.likelihood import NotConverged, from_likelihood
 
+    exact = _given(likelihood=likelihood, ess=ess, max_calls=max_calls)
+    learnt = _given(simulator=simulator, observed=observed, budget=budget, simulations=simulations)
+    if exact and learnt:
+        one, other = (next(iter(names)).replace("_", "-") for names in (exact, learnt))
+        raise ValueError(f"--{one} is for a likelihood, and --{other} for a simulator")
+    if not (likelihood or (observed and (simulator or simulations))):
+        raise ValueError("name a --likelihood, or a --simulator and what was --observed")
     checkpoint = None if is_stream(output) else output.with_name(f"{output.name}.checkpoint")
     pool = ProcessPoolExecutor(workers, get_context("spawn")) if workers > 1 else nullcontext()
     with user_functions() as functions, pool as executor:
-        function, law = functions.load(likelihood), functions.value(prior)
-        check_model_output(output, *functions.modules)
+        function: Any = functions.optional(name := likelihood or simulator)
+        law, data = functions.value(prior), observed and _observed(observed, functions)
+        read = [path for path in (data, simulations) if isinstance(path, Path)]
+        check_model_output(output, *functions.modules, *read)
+        function = _InWorker(name) if executor and name else function
+        options = _given(seed=seed, executor=executor, checkpoint=checkpoint, resume=resume)
+        options |= _given(ess=ess, max_calls=max_calls, budget=budget, vectorized=not pointwise)
         try:
-            posterior = from_likelihood(
-                _InWorker(likelihood) if executor else function,
-                law,
-                ess=ess,
-                seed=seed,
-                executor=executor,
-                vectorized=not pointwise,
-                max_calls=max_calls,
-                checkpoint=checkpoint,
-                resume=resume,
+            posterior = (
+                sf.from_likelihood(function, law, **options)
+                if likelihood
+                else sf.infer(function, law, data, simulations=simulations, **options)
             )
-        except (CallError, NotConverged, KeyboardInterrupt):
+        except (sf.CallError, sf.NotConverged, KeyboardInterrupt):
             if checkpoint and checkpoint.exists():
                 note(f"the calls so far are in {checkpoint}; go on with --resume")
             raise
@@ -90,14 +117,32 @@ def infer(
     _report(posterior, as_json)
 
 
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _observed(text: str, functions: Functions) -> Any:
+    if ".py:" in text:
+        return functions.data(text)
+    try:
+        return [float(cell) for cell in text.split(",")]
+    except ValueError:
+        return Path(text)
+
+
 @dataclass(frozen=True)
 class _InWorker:
     """A function that travels as its name, since another process cannot import its module."""
 
     name: str
 
-    def __call__(self, x: Any) -> Any:
-        return _loaded(self.name)(x)
+    def __call__(self, x: Any, **options: Any) -> Any:
+        return _loaded(self.name)(x, **options)
+
+    @property
+    def __signature__(self) -> Signature:
+        """Shows whether the function takes an `rng`."""
+        return signature(_loaded(self.name))
 
 
 @cache
@@ -106,6 +151,8 @@ def _loaded(name: str) -> Callable[..., Any]:
 
 
 def _report(posterior: "Posterior", as_json: bool) -> None:
+    from switchflow.sampler.simulated import SimulatedPosterior
+
     summary, record = dict(posterior.summary()), posterior.record
     names = list(summary.pop("target"))
     rows = {name: {key: float(v[j]) for key, v in summary.items()} for j, name in enumerate(names)}
@@ -116,5 +163,9 @@ def _report(posterior: "Posterior", as_json: bool) -> None:
     print(" " * width + "".join(f"{key:>13}" for key in summary))
     for name, row in rows.items():
         print(f"{name:{width}}" + "".join(f"{value:13.6g}" for value in row.values()))
+    if isinstance(posterior, SimulatedPosterior):
+        print(f"p-value of the observation {posterior.p_value:.2g}\n{posterior.coverage}")
+        print(f"{len(posterior.simulations.x):,} simulations, of which {record['failed']:,} failed")
+        return
     print(f"log evidence {posterior.log_evidence:.3f} +- {posterior.log_evidence_error:.3f}")
     print(f"effective size {posterior.ess:,.0f} from {record['calls']:,} calls")

@@ -137,6 +137,29 @@ def calibration(
 
 
 @app.command()
+def predictive(
+    model: ModelPath,
+    *,
+    output: Output,
+    show: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMNS", help="The outputs.  [default: all]")
+    ] = None,
+) -> None:
+    """A simulator's outputs at the posterior, beside the observations.
+
+    \b
+    Example:
+      switchflow plot predictive post.npz -o predictive.png
+    """
+    from switchflow.sampler.simulated import SimulatedPosterior
+
+    plot, posterior = _pictures(output, model), load_sampler(model, "plot predictive")
+    if not isinstance(posterior, SimulatedPosterior):
+        raise ValueError(f"{model} holds no simulations: it must come from infer --simulator")
+    _write(plot.predictive(posterior, outputs=split(show) or None), output)
+
+
+@app.command()
 def grid(
     model: ModelPath,
     *,

@@ -12,6 +12,22 @@ from switchflow.arrays import Floats, Integers
 from switchflow.flow.model_file import Arrays
 from switchflow.inference.checkpoints import Calls
 
+POINTWISE = "if it takes one point at a time, pass vectorized=False, or --pointwise"
+_CHUNK = 32
+
+
+def check_executor(executor: object) -> None:
+    if not (executor is None or isinstance(executor, Executor)):
+        raise TypeError(
+            "executor must be a concurrent.futures.Executor, such as ProcessPoolExecutor() or "
+            f"a Dask client's get_executor(), not {executor!r}"
+        )
+
+
+def usual_chunk(dim: int, vectorized: bool) -> int:
+    # A function of one point could mistake a square array for one, and return the right shape.
+    return _CHUNK + (dim == _CHUNK) if vectorized else 1
+
 
 class CallError(ValueError):
     """The user's function failed at `point`. `calls` has every call that succeeded."""
@@ -64,13 +80,17 @@ class Evaluator:
         rows, error = failure
         if len(rows) > 1 and not isinstance(error, BadShape):
             rows, error = self._run(batch, list(rows[:, None]), advance) or failure
-        point = batch["x"][rows[0]].copy()
+        raise self.error(batch["x"][rows], error) from error
+
+    def error(self, x: Floats, error: Exception) -> CallError:
+        """For a failure at the points `x`."""
+        point = x[0].copy()
         place = ", ".join(f"{k} = {v!r}" for k, v in zip(self.names, point.tolist(), strict=True))
-        where = place if len(rows) == 1 else f"{len(rows)} points, of which the first is {place}"
+        where = place if len(x) == 1 else f"{len(x)} points, of which the first is {place}"
         what = str(error) if isinstance(error, BadValue) else f"raised {error!r}"
         hint = f"; {self.hint}" if self.hint and not len(self.calls) else ""
         message = f"{self.label} {what} at {where}{hint}"
-        raise CallError(message, point, self.calls) from error
+        return CallError(message, point, self.calls)
 
     def _run(
         self, batch: Arrays, chunks: list[Integers], advance: Callable[[int], object]

@@ -14,7 +14,14 @@ from switchflow.fitting import interrupts
 from switchflow.flow.model_file import Arrays
 from switchflow.inference.annealing import Annealing
 from switchflow.inference.checkpoints import Calls, Checkpoint
-from switchflow.inference.evaluation import BadShape, BadValue, Evaluator
+from switchflow.inference.evaluation import (
+    POINTWISE,
+    BadShape,
+    BadValue,
+    Evaluator,
+    check_executor,
+    usual_chunk,
+)
 from switchflow.inference.pool import Round
 from switchflow.inference.proposals import FromPrior, Proposal
 from switchflow.inference.results import posterior_of
@@ -26,9 +33,7 @@ from switchflow.sampler.posterior import Posterior
 from switchflow.train.loop import serial_blas
 
 MOST_PARAMETERS = 100
-_CHUNK = 32
 _PROBES = 5
-_POINTWISE = "if it takes one point at a time, pass vectorized=False, or --pointwise"
 
 
 class NotConverged(ValueError):
@@ -87,22 +92,16 @@ def from_likelihood(
     """
     if not callable(log_likelihood):
         raise TypeError(f"log_likelihood must be a function, not {log_likelihood!r}")
-    if not (executor is None or isinstance(executor, Executor)):
-        raise TypeError(
-            "executor must be a concurrent.futures.Executor, such as ProcessPoolExecutor() or "
-            f"a Dask client's get_executor(), not {executor!r}"
-        )
+    check_executor(executor)
     if not 1 <= ess < np.inf:
         raise ValueError(f"ess must be a number of at least 1, not {ess}")
-    if (law := as_law(prior)).dim > MOST_PARAMETERS:
-        raise ValueError(f"the prior has {law.dim} parameters, and the limit is {MOST_PARAMETERS}")
+    space = space_of(prior)
     most = (
         max(10**6, int(50 * ess)) if max_calls is None else whole_number(max_calls, "max_calls", 1)
     )
-    # A function of one point could mistake a square array for one, and return the right shape.
-    usual = _CHUNK + (law.dim == _CHUNK) if vectorized else 1
+    usual = usual_chunk(space.dim, vectorized)
     chunk = usual if chunk is None else whole_number(chunk, "chunk", 1)
-    space, kept = Space(law), Checkpoint(checkpoint, checkpoint_every, resume)
+    kept = Checkpoint(checkpoint, checkpoint_every, resume)
     function = _Checked(log_likelihood, vectorized)
     evaluator = Evaluator(
         function,
@@ -111,7 +110,7 @@ def from_likelihood(
         kept.calls,
         chunk,
         executor,
-        _POINTWISE * vectorized,
+        POINTWISE * vectorized,
     )
     fixed = kept.calls.facts["seed"] if seed is None and kept.calls.facts else entropy(seed)
     kept.recognise(seed=fixed, parameters=list(space.names))
@@ -121,6 +120,12 @@ def from_likelihood(
             return _run(Annealing(space, ess, fixed), evaluator, kept, most)
         finally:
             kept.save()
+
+
+def space_of(prior: Any) -> Space:
+    if (law := as_law(prior)).dim > MOST_PARAMETERS:
+        raise ValueError(f"the prior has {law.dim} parameters, and the limit is {MOST_PARAMETERS}")
+    return Space(law)
 
 
 def _run(annealing: Annealing, evaluator: Evaluator, kept: Checkpoint, most: int) -> Posterior:

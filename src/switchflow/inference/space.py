@@ -33,7 +33,10 @@ class Space:
 
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
         """Encoded draws from the prior."""
-        return self.columns.encode(self._inside(self.prior.sample(n, rng)))[0]
+        return self.encode(self.prior.sample(n, rng))
+
+    def encode(self, x: Floats) -> Floats:
+        return self.columns.encode(self._inside(x))[0]
 
     def decode(self, u: Floats) -> Floats:
         return self._inside(self.columns.decode(u))

@@ -10,8 +10,19 @@ with extra("plot", "matplotlib"):
     from switchflow.plot.figures import save
     from switchflow.plot.marginals import corner
     from switchflow.plot.motion import animate
+    from switchflow.plot.outputs import predictive
     from switchflow.plot.quantiles import bands
     from switchflow.plot.ranks import calibration
     from switchflow.plot.rates import convergence
 
-__all__ = ["animate", "bands", "calibration", "convergence", "corner", "grid", "save", "weights"]
+__all__ = [
+    "animate",
+    "bands",
+    "calibration",
+    "convergence",
+    "corner",
+    "grid",
+    "predictive",
+    "save",
+    "weights",
+]

@@ -11,23 +11,26 @@ from switchflow.arrays import Integers
 from switchflow.plot import figures
 from switchflow.plot.figures import MODEL, shade
 from switchflow.sampler.calibration.report import Calibration
+from switchflow.sampler.simulated import Coverage
 
 _CHANCE = 0.99
 _ACROSS = 4
 
 
 @figures.plain_text()
-def calibration(result: Calibration, *, targets: str | Iterable[str] | None = None) -> Figure:
+def calibration(
+    result: Calibration | Coverage, *, targets: str | Iterable[str] | None = None
+) -> Figure:
     """Rank histograms, and below each the coverage against its nominal level.
 
     A right model has flat histograms and coverage on the diagonal. The grey band holds each bar or
     point of such a model with a chance of 99%.
 
     Args:
-        result: What `switchflow.check` returned.
+        result: What `switchflow.check` returned, or the `coverage` of what `infer` returned.
         targets: The names of those to show. By default all, up to twelve.
     """
-    if not isinstance(result, Calibration):
+    if not isinstance(result, Calibration | Coverage):
         raise TypeError(f"calibration takes the result of check, not a {type(result).__name__}")
     shown = figures.chosen_targets(result.target_names, targets)
     # Central intervals grow outwards from the middle ranks, and densest regions from the first.

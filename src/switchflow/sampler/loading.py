@@ -7,8 +7,9 @@ from switchflow.sampler.boxed import BoxSampler
 from switchflow.sampler.damage import check_results
 from switchflow.sampler.posterior import Posterior
 from switchflow.sampler.sampler import Sampler
+from switchflow.sampler.simulated import SimulatedPosterior
 
-KINDS = {each.kind: each for each in (Sampler, BoxSampler, Posterior)}
+KINDS = {each.kind: each for each in (Sampler, BoxSampler, Posterior, SimulatedPosterior)}
 
 
 def load(path: PathLike) -> Sampler | Control:

@@ -32,7 +32,7 @@ class WeightedPoints(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Reweighted(Distribution):
+class Reweighted(Distribution):
     """The flow's density, but the draws and marginals of weighted points."""
 
     points: WeightedPoints
@@ -93,11 +93,12 @@ class Posterior(Sampler):
             raise ValueError("the weighted points do not match the columns")
         if not ((points.weights > 0).all() and np.isclose(points.weights.sum(), 1)):
             raise ValueError("the weights must be positive, and sum to 1")
-        self.log_evidence = float(record["log_evidence"])
-        self.log_evidence_error = float(record["log_evidence_error"])
+        # A record holds None for NaN.
+        self.log_evidence = float(np.float64(record["log_evidence"]))
+        self.log_evidence_error = float(np.float64(record["log_evidence_error"]))
         self.ess = float(1 / (points.weights @ points.weights))
         parts = {part.name: getattr(self.distribution, part.name) for part in fields(Distribution)}
-        self.distribution = _Reweighted(**parts, points=points)
+        self.distribution = Reweighted(**parts, points=points)
 
     def __repr__(self) -> str:
         return (

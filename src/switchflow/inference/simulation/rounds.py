@@ -1,0 +1,124 @@
+"""What is done with the simulations so far: place the next ones, or give the posterior."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from switchflow.arrays import Floats
+from switchflow.inference.checkpoints import Calls
+from switchflow.inference.pool import joined
+from switchflow.inference.proposals import FromPrior, Proposal
+from switchflow.inference.results import posterior_of
+from switchflow.inference.simulation import checks
+from switchflow.inference.simulation.learnt import LEAST_ROWS, LearntLikelihood
+from switchflow.inference.simulation.search import Region, Search
+from switchflow.inference.space import Space
+from switchflow.inference.weights import log_sum
+from switchflow.sampler.simulated import SimulatedPosterior, Simulations
+
+# Shares of the budget: the first round's, and the least of a later one.
+_FIRST_SHARE, _LEAST_SHARE = 1 / 5, 1 / 12
+# Simulations follow a power of the likelihood that rises as the budget is spent. The first cover
+# the posterior's tails, and the last its bulk.
+_FIRST_POWER, _LAST_POWER = 0.5, 0.9
+_TABLE_PASSES, _TABLE_SHRINKAGE, _TABLE_ROWS = 3, 2.5, 500
+_CHECKED_DRAWS = 32
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The `simulations` so far, of which the latest came from `proposal`."""
+
+    space: Space
+    observed: Floats
+    simulations: Simulations
+    proposal: Proposal | FromPrior
+    rng: np.random.Generator
+
+    @property
+    def successes(self) -> int:
+        return int(self.simulations.succeeded.sum())
+
+    def next_round(self, budget: int, left: int) -> tuple[Proposal | FromPrior, Floats]:
+        """A proposal and its encoded points. Rounds are small while the region shrinks fast."""
+        first, least = (max(round(budget * s), LEAST_ROWS) for s in (_FIRST_SHARE, _LEAST_SHARE))
+        lacking = first - len(self.simulations.x)
+        if lacking > 0 or self.successes < 2 * LEAST_ROWS:
+            size = min(max(lacking, least, 2 * LEAST_ROWS), left)
+            return FromPrior(self.space), self.space.sample(size, self.rng)
+        power = np.interp(1 - left / budget, [0.3, 0.6], [_FIRST_POWER, _LAST_POWER])
+        search = self._design(self._region(self.proposal, 2 * least), float(power))
+        proposal = search.proposal()
+        # What is already known there is doubled.
+        size = max(int(self._region(proposal, 1).holds(self._encoded).sum()), least)
+        return proposal, search.points(proposal, size if left > 1.5 * size else left)
+
+    def focused_region(self) -> Region:
+        """For a table that nothing is added to: its rows near the posterior, found step by step."""
+        region, rows = Region(self.proposal), self.successes
+        for _ in range(_TABLE_PASSES):
+            if (least := int(rows / _TABLE_SHRINKAGE)) < _TABLE_ROWS:
+                break
+            region = self._region(self._design(region, _FIRST_POWER).proposal(), least)
+            rows, before = int(region.holds(self._encoded).sum()), rows
+            if rows > before / 2:
+                break
+        return region
+
+    def last_region(self, budget: int) -> Region:
+        return self._region(self.proposal, max(round(budget * _FIRST_SHARE), 2 * LEAST_ROWS))
+
+    def posterior(self, region: Region, record: dict[str, Any]) -> SimulatedPosterior:
+        """From a full fit in the region."""
+        likelihood = self._learn(region, final=True)
+        annealing = Search(self.space, likelihood, region, self.rng).finished()
+        rounds, calls = annealing.estimate.rounds, Calls()
+        x, values = self.space.decode(joined(rounds, "u")), joined(rounds, "log_likelihood")
+        calls.rounds.append({"x": x, "values": values, "done": np.ones(len(x), bool)})
+        if (plain := posterior_of(annealing, calls, annealing.is_done)) is None:
+            raise ValueError("the observation lies too far from every simulation to be scored")
+        points, fitted = plain.points, likelihood.fitted
+        draws = points.x[self.rng.choice(len(points.x), 1_000, p=points.weights)]
+        route = fitted.view.route if fitted else "none"
+        found = {
+            "p_value": checks.p_value(likelihood, draws[:_CHECKED_DRAWS], self.rng),
+            "route": route,
+            "learnt_columns": fitted.view.rows.shape[1] if fitted else 0,
+            "learnt_rows": len(likelihood.x),
+            "power": likelihood.power,
+        }
+        evidence = _evidence(likelihood, draws, plain.record) if route == "all" else (None, None)
+        found |= dict(zip(("log_evidence", "log_evidence_error"), evidence, strict=True))
+        ranks = checks.ranks(fitted, self.rng) if fitted else np.empty((0, self.space.dim + 1))
+        parts = plain.flow, plain.targets.columns, points, plain.record | found | record
+        return SimulatedPosterior(*parts, self.observed, self.simulations, ranks)
+
+    @property
+    def _encoded(self) -> Floats:
+        """The parameters of the runs that succeeded."""
+        return self.space.encode(self.simulations.x[self.simulations.succeeded])
+
+    def _region(self, proposal: Proposal | FromPrior, least: int) -> Region:
+        return Region.around(proposal, self._encoded, least, self.rng)
+
+    def _learn(self, region: Region, final: bool) -> LearntLikelihood:
+        x, y = self.simulations
+        rows = self.rng.permutation(np.flatnonzero(region.holds(self.space.encode(x))))
+        return LearntLikelihood(x[rows], y[rows], self.observed, final, self.rng)
+
+    def _design(self, region: Region, power: float) -> Search:
+        # Within the posterior of many observations, one output would hardly be seen to change.
+        likelihood, power = self._learn(region, False), power / len(self.observed) ** (1 / 3)
+        return Search(self.space, lambda x: power * likelihood(x), region, self.rng)
+
+
+def _evidence(
+    likelihood: LearntLikelihood, draws: Floats, record: dict[str, Any]
+) -> tuple[float, float]:
+    """The log evidence at power 1, and an error that adds the flows' disagreement."""
+    members = likelihood.by_member(draws)
+    ratios = members - likelihood.power * members.mean(axis=0)
+    each = np.array([log_sum(row) for row in ratios]) - np.log(len(draws))
+    error = np.hypot(record["log_evidence_error"], each.std())
+    return float(record["log_evidence"] + each.mean()), float(error)
