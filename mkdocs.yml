@@ -34,6 +34,7 @@ nav:
       - predicting.md
       - columns.md
       - gaps.md
+      - dates.md
       - dependent-rows.md
       - checking.md
       - pictures.md

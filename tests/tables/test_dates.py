@@ -9,7 +9,6 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-import switchflow as sf
 from switchflow.tables.frames import make_frame, named_columns, to_table
 from switchflow.tables.reading import TableFile
 from switchflow.tables.table import Text, Times
@@ -116,7 +115,7 @@ def test_dates_are_labels_on_request(read):
 @pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
 def test_frames_there_and_back(library):
     frame = make_frame(COLUMNS | {"x": np.zeros(3)}, library)
-    for name, found in to_table(named_columns(frame), COLUMNS, times=True).items():
+    for name, found in to_table(named_columns(frame), COLUMNS).items():
         assert_same(found, COLUMNS[name])
 
 
@@ -124,10 +123,10 @@ def test_what_libraries_and_python_call_dates():
     instant = pd.Timestamp("2024-03-02 15:05:06.5", tz="Europe/Paris")
     sources = [[instant], pd.Series([instant]), pl.Series([instant.to_pydatetime()]), instant]
     for source in [*sources, pa.chunked_array([[instant]])]:
-        assert_same(to_table({"v": source}, "v", times=True)["v"], COLUMNS["zoned"][:1])
-    assert_same(to_table({"v": STAMPS.astype("M8[D]")}, "v", times=True)["v"], COLUMNS["date"])
+        assert_same(to_table({"v": source}, "v")["v"], COLUMNS["zoned"][:1])
+    assert_same(to_table({"v": STAMPS.astype("M8[D]")}, "v")["v"], COLUMNS["date"])
     with pytest.raises(ValueError, match="column 'v'"):
-        to_table({"v": [instant, datetime(2024, 1, 1)]}, "v", times=True)
+        to_table({"v": [instant, datetime(2024, 1, 1)]}, "v")
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
@@ -156,15 +155,6 @@ def test_a_workbook_s_own_dates(tmp_path):
         "time": timedelta(hours=5),
         "duration": timedelta(hours=30),
     }
-
-
-def test_fit_refuses_dates_by_name(tmp_path):
-    frame = pd.DataFrame({"x": np.arange(60.0), "day": pd.date_range("2024", periods=3).repeat(20)})
-    frame.to_csv(tmp_path / "t.csv", index=False)
-    frame.to_parquet(tmp_path / "t.parquet")
-    for table in (frame, frame.astype({"day": str}), tmp_path / "t.csv", tmp_path / "t.parquet"):
-        with pytest.raises(ValueError, match=r"column 'day' holds (dates|timestamps)"):
-            sf.fit(table, given="day", target="x")
 
 
 def test_a_duration_is_never_read_as_its_count_of_ticks(tmp_path):

@@ -46,10 +46,14 @@ def _sampler_facts(model: "Sampler") -> dict[str, Any]:
         "noise": model.base,
         "pieces": len(model.flow.pieces),
         "context_units": len(model.flow.coupling) - model.flow.context_dim,
-        "targets": {column.name: column.describe() for column in model.targets.columns},
-        "given": {column.name: column.describe() for column in model.givens.columns},
+        "targets": {column.name: _described(column) for column in model.targets.columns},
+        "given": {column.name: _described(column) for column in model.givens.columns},
         "record": model.record,
     }
+
+
+def _described(column: Any) -> str:
+    return ": ".join(part.describe() for part in (column.time, column) if part)
 
 
 def _lines(facts: dict[str, Any], indent: str = "") -> Iterator[str]:

@@ -83,7 +83,7 @@ def group_cells(groups: Any, columns: dict[str, Any]) -> tuple[dict[str, Any], l
 
 def read_groups(cells: dict[str, Any], rows: int) -> Floats:
     """The `GROUP` column of a table with that many rows."""
-    labels = to_table(cells, cells, times=True)
+    labels = to_table(cells, cells)
     if count_rows(labels) != rows:
         raise ValueError(f"groups must have {rows} rows, like x, not {count_rows(labels)}")
     return group_column(labels)

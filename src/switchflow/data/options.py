@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from switchflow.tables.frames import to_array
-from switchflow.tables.table import listed, parse_number, require_names
+from switchflow.tables.frames import to_array, to_table
+from switchflow.tables.table import CellError, listed, parse_number, require_names
+from switchflow.tables.timescale import TimeScale
 
 MAX_TARGETS = 256
 MAX_CONTEXT_WIDTH = 10_000
@@ -42,9 +43,16 @@ def check_sizes(targets: Sequence[str], givens: Sequence[str]) -> None:
 
 
 def read_bounds(
-    bounds: Any, targets: Sequence[str], givens: Sequence[str], kinds: Mapping[str, str]
+    bounds: Any,
+    targets: Sequence[str],
+    givens: Sequence[str],
+    kinds: Mapping[str, str],
+    times: Mapping[str, TimeScale],
 ) -> dict[str, Ends]:
-    """A (low, high) for every target, and for every periodic context column."""
+    """A (low, high) for every target, and for every periodic context column.
+
+    Those of a column among `times` may be times too.
+    """
     if bounds is None or bounds is False:
         bounds = {} if bounds is None else dict.fromkeys(targets, (-np.inf, np.inf))
     if not isinstance(bounds, Mapping):
@@ -65,7 +73,7 @@ def read_bounds(
             + "; a context column has bounds only if it is periodic" * (unknown[0] in givens)
         )
     numbers = [n for n in (*targets, *givens) if kinds.get(n) not in ("category", "periodic")]
-    ends = {name: _ends(name, named.get(name), numbers) for name in (*targets, *periodic)}
+    ends = {name: _ends(name, named.get(name), numbers, times) for name in (*targets, *periodic)}
     for name in periodic:
         if not all(isinstance(end, float) and np.isfinite(end) for end in ends[name]):
             raise ValueError(
@@ -118,18 +126,35 @@ def limiting_columns(bounds: Mapping[str, Ends]) -> set[str]:
     return {end for ends in bounds.values() for end in ends if isinstance(end, str)}
 
 
-def _ends(name: str, pair: Any, columns: Sequence[str]) -> Ends:
+def _ends(name: str, pair: Any, columns: Sequence[str], times: Mapping[str, TimeScale]) -> Ends:
     if pair is None:
         return None, None
     ends = pair if isinstance(pair, list | tuple) else to_array(pair, f"the bounds of {name!r}")
     if np.shape(ends) != (2,):
         raise ValueError(f"the bounds of {name!r} must be a pair (low, high), not {pair!r}")
+    if time := times.get(name):
+        ends = [_counted(name, end, columns, time) for end in ends]
     low, high = (_end(name, end, columns) for end in ends)
+    for other in (end for end in (low, high) if isinstance(end, str)):
+        if len({(t.is_instant, t.unit) if t else None for t in (time, times.get(other))}) > 1:
+            raise ValueError(f"{other!r} cannot bound {name!r}: give both one type of date or time")
     least, most = constant_ends((low, high))
     in_order = (-np.inf if least is None else least) < (np.inf if most is None else most)
     if not in_order or (low is not None and low == high):
         raise ValueError(f"the bounds of {name!r} must have low < high, not ({low}, {high})")
     return low, high
+
+
+def _counted(name: str, end: Any, columns: Sequence[str], time: TimeScale) -> Any:
+    """An end that is a time, as its number."""
+    if end is None or type(end) is int or isinstance(end, float):
+        return end
+    if isinstance(end, str) and (end in columns or parse_number(end) is not None):
+        return end
+    try:
+        return time.numbers(to_table({name: end}, [name])[name], name).item()
+    except CellError as error:
+        raise ValueError(f"a bound of {name!r} is no column, and {error.problem}") from None
 
 
 def _end(name: str, end: Any, columns: Sequence[str]) -> float | str | None:

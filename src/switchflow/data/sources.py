@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,11 +28,13 @@ from switchflow.tables.table import (
     Column,
     Table,
     Text,
+    Times,
     as_numbers,
     as_text,
     count_rows,
     is_empty,
 )
+from switchflow.tables.timescale import DAY, TimeScale, with_times
 from switchflow.workers import ProcessGroup
 
 if TYPE_CHECKING:
@@ -61,6 +63,7 @@ class TableSource:
         outline: Something cheap by which workers can tell that they were given different tables.
         independent: Whether the caller said that no rows belong together.
         optional: The context columns that queries may leave out.
+        times: The columns of dates, times or durations. In `parts` they are numbers.
     """
 
     roles: Roles
@@ -71,6 +74,7 @@ class TableSource:
     in_memory: bool
     independent: bool = False
     optional: Sequence[str] = ()
+    times: Mapping[str, TimeScale] = field(default_factory=dict)
 
     @classmethod
     def open(
@@ -91,17 +95,31 @@ class TableSource:
         else:
             table, roles = in_memory(x, given, target, weights, groups)
         kinds = read_kinds(kinds, *roles[:2])
-        bounds = read_bounds(bounds, roles.targets, roles.givens, kinds)
+        labels = [name for name, kind in kinds.items() if kind == "category"]
+        others = [name for name in roles.targets + roles.givens if name not in labels]
+        if file:
+            file = file.with_text(labels + [name for name in grouping if name not in roles.names])
+            times = {n: TimeScale(f.kind, f.zone) for n, f in file.time_formats(others).items()}
+            blocks, outline = partial(_read, file, roles, grouping), partial(_sizes, file)
+        else:
+            table |= {name: as_text(c) for name in labels if isinstance(c := table[name], Times)}
+            times = _count_times(table, others)
+            blocks, outline = partial(_slices, table), partial(_first_rows, table)
+        bounds = read_bounds(bounds, roles.targets, roles.givens, kinds, times)
+        # A time of day goes round the clock, unless the caller says more.
+        for name in set(roles.targets) - set(kinds) - limiting_columns(bounds):
+            if times.get(name) == TimeScale("time") and set(bounds[name]) <= {
+                None,
+                -np.inf,
+                np.inf,
+            }:
+                kinds[name], bounds[name] = "periodic", (0.0, float(DAY))
         if file and is_names(optional):
             optional = file.select([optional] if isinstance(optional, str) else optional)
         optional = read_optional(optional, roles.givens, bounds)
-        if file:
-            labels = [name for name, kind in kinds.items() if kind == "category"]
-            file = file.with_text(labels + [name for name in grouping if name not in roles.names])
-            blocks, outline = partial(_read, file, roles, grouping), partial(_sizes, file)
-        else:
-            blocks, outline = partial(_slices, table), partial(_first_rows, table)
-        return cls(roles, bounds, kinds, blocks, outline, not file, groups is False, optional)
+        return cls(
+            roles, bounds, kinds, blocks, outline, not file, groups is False, optional, times
+        )
 
     def parts(self, group: ProcessGroup) -> Iterator[Part]:
         """One pass over this worker's share."""
@@ -114,6 +132,7 @@ class TableSource:
 
     def _checked(self, table: Table, places: Integers) -> Part:
         targets, givens, weight = self.roles
+        table = table | {name: time.numbers(table[name], name) for name, time in self.times.items()}
         weights = read_weights(table[weight], weight) if weight else np.ones(len(places))
         columns: dict[str, Any] = {name: _target(table[name], name) for name in targets}
         columns |= {name: self._of_its_kind(table[name], name) for name in givens}
@@ -123,7 +142,9 @@ class TableSource:
             if (empty := is_empty(column) if name in needed else _is_infinite(column)).any():
                 gaps[name], kept = int(empty.sum()), kept & ~empty
         for name in targets:
-            columns[name] = within_bounds(name, self.bounds[name], columns, kept)
+            columns[name] = within_bounds(
+                name, self.bounds[name], columns, kept, self.times.get(name)
+            )
         if GROUP in table:
             columns[GROUP] = table[GROUP]
         rows = Rows(columns, weights, places)
@@ -133,6 +154,16 @@ class TableSource:
         if (kind := self.kinds.get(name, "auto")) == "auto":
             return column
         return as_text(column) if kind == "category" else as_numbers(column, name)
+
+
+def _count_times(table: Table, names: Sequence[str]) -> dict[str, TimeScale]:
+    """Turn those of the columns that hold times, or their text, into numbers; tell the scales."""
+    scales = {}
+    for name in names:
+        if isinstance(column := with_times(table[name], name), Times):
+            scales[name] = TimeScale(column.kind, column.zone)
+            table[name] = scales[name].numbers(column, name)
+    return scales
 
 
 def _is_infinite(column: Column) -> Mask:

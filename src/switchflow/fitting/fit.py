@@ -64,7 +64,8 @@ def fit(
     Args:
         x: The targets: an array, (rows, d) or (rows,), a data frame or a dictionary of columns. Or
             a table file, a folder of them or a `TableFile`, which need not fit in memory.
-        given: The context, in the same forms, with numbers or text; or names of columns of `x`.
+        given: The context, in the same forms, with numbers, text or dates; or names of columns
+            of `x`.
         target: The columns of `x` to draw. By default, all that no other argument names.
         bounds: A (low, high) for each target, or a dictionary of them by name. An end is a
             number or the name of another column. None leaves it open, unless the rows show a limit;

@@ -11,7 +11,8 @@ from switchflow.data.sources import read_weights
 from switchflow.extras import extra
 from switchflow.fitting.fit import fit
 from switchflow.sampler.summary import Request
-from switchflow.tables.frames import frame_library, named_columns
+from switchflow.tables.frames import frame_library, named_columns, to_table
+from switchflow.tables.table import Times
 
 with extra("sklearn", "scikit-learn"):
     from sklearn.base import BaseEstimator, RegressorMixin
@@ -132,6 +133,14 @@ class FlowRegressor(RegressorMixin, BaseEstimator):
 
 
 def _targets(y: Any, least: int) -> Floats:
+    is_time = getattr(getattr(y, "dtype", None), "kind", None) in ("m", "M")
+    named = named_columns(y) or ({"y": np.ravel(y)} if is_time else {})
+    for name, column in to_table(named, named).items():
+        if isinstance(column, Times):
+            raise ValueError(
+                f"scikit-learn's targets are numbers, and {name!r} holds {column.kind}s: "
+                "use switchflow.fit"
+            )
     return check_array(
         y, ensure_2d=False, dtype=np.float64, ensure_min_samples=least, input_name="y"
     )

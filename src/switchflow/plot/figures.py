@@ -4,21 +4,26 @@ import tempfile
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC
 from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib import dates
 from matplotlib.animation import Animation
+from matplotlib.axis import Axis
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from matplotlib.ticker import FixedFormatter, FixedLocator
 
 from switchflow.arrays import Floats
 from switchflow.files import PathLike, atomic_write
-from switchflow.sampler.encodings.columns import Given
+from switchflow.sampler.encodings.columns import Column, Given
 from switchflow.sampler.protocol import SamplerLike
 from switchflow.tables.table import listed, require_names
+from switchflow.tables.timescale import DAY
 
 MODEL, DATA = "#1f4e79", "#e08214"
 """A dark and a light colour, which stay apart in grey."""
@@ -26,6 +31,13 @@ MODEL, DATA = "#1f4e79", "#e08214"
 MOST_PANELS = 12
 MOST_DOTS = 2_000
 DPI = 120
+# Round lengths of time, in seconds.
+_STEPS = np.r_[
+    np.outer(10.0 ** np.arange(-6, 0), [1, 2, 5]).ravel(),
+    np.outer([1, 60], [1, 2, 5, 10, 15, 30]).ravel(),
+    3_600 * np.array([1, 2, 3, 6, 12]),
+    DAY * np.outer(10.0 ** np.arange(8), [1, 2, 5]).ravel(),
+]
 
 
 @contextmanager
@@ -81,6 +93,32 @@ def describe_context(columns: Sequence[Given], values: Floats, most: int = 4) ->
         if not c.ignored
     ]
     return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
+
+
+def mark_times(axis: Axis, column: Column, most: int = 7) -> None:
+    """Put an axis's ticks at round times, if its column holds times. Its limits must be set."""
+    if not (time := column.time):
+        return
+    low, high = limits = np.array(axis.get_view_interval())
+    if time.is_instant:
+        zone, days = time.tzinfo or UTC, time.unit / DAY
+        locator = dates.AutoDateLocator(zone, minticks=2, maxticks=most)
+        ticks = np.array(locator.tick_values(*dates.num2date(limits * days, zone)))
+        formatter = dates.ConciseDateFormatter(locator, zone)
+        labels, ticks = formatter.format_ticks(list(ticks)), ticks / days
+        axis.set_label_text(
+            " ".join([axis.get_label_text(), formatter.get_offset()]).strip()
+            if axis.get_label_text()
+            else ""
+        )
+    else:
+        step = _STEPS[np.searchsorted(_STEPS[:-1], (high - low) / (most - 1))]
+        ticks = step * np.arange(np.ceil(low / step), high / step)
+        seconds = ", 0:00:00" if step >= DAY else ":00" * bool(step >= 60)
+        labels = [time.show(tick).removesuffix(seconds) for tick in ticks]
+    shown = np.flatnonzero((ticks >= low) & (ticks <= high))
+    axis.set_major_locator(FixedLocator(ticks[shown].tolist()))
+    axis.set_major_formatter(FixedFormatter([labels[i] for i in shown]))
 
 
 def some_rows(values: Floats) -> Floats:

@@ -76,7 +76,11 @@ def corner(
                 ax.axhline(true[i], color="black", linewidth=1, linestyle="--")
         ax.set_xlim(edges[j][[0, -1]])
         ax.set_xlabel(columns[j].name if i == len(shown) - 1 else "")
-        ax.locator_params(nbins=4)
+        if not (columns[i].time or columns[j].time):
+            ax.locator_params(nbins=4)
+        figures.mark_times(ax.xaxis, columns[j], most=5)
+        if i != j:
+            figures.mark_times(ax.yaxis, columns[i], most=5)
     axes[0, 0].set_ylabel("density")
     legend = axes[0, -1].legend(handles=_legend(len(shown), data, truth), frameon=False, fontsize=9)
     legend.set_in_layout(False)

@@ -11,6 +11,7 @@ from switchflow.arrays import Floats
 from switchflow.plot import figures
 from switchflow.plot.figures import DATA, shade
 from switchflow.sampler.encodings.bijections import chain_inverse
+from switchflow.sampler.encodings.calendar import Calendar
 from switchflow.sampler.encodings.columns import Given, Number
 from switchflow.sampler.inputs import read_rows
 from switchflow.sampler.protocol import SamplerLike
@@ -18,7 +19,7 @@ from switchflow.tables.table import listed, require_names
 
 # The share of the draws in each central interval, and its shade.
 _BANDS = {0.95: 0.15, 0.8: 0.35, 0.5: 0.6}
-_PLACES = 120
+_PLACES, _CYCLIC_PLACES = 120, 800
 _MOST_LABELS = 50
 
 
@@ -73,7 +74,9 @@ def bands(
             style: dict[str, Any] = {"color": DATA, "edgecolors": "black", "linewidths": 0.3}
             ax.scatter(dots[:, -1], dots[:, j], s=9, label="data", **style)
         ax.set_ylabel(model.target_names[j])
+        figures.mark_times(ax.yaxis, model.targets.columns[j])
     axes[-1, 0].set_xlabel(column.name)
+    figures.mark_times(axes[-1, 0].xaxis, column)
     handles = axes[0, 0].get_legend_handles_labels()[0]
     figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
     fixed = [j for j in range(len(columns)) if j != k and j not in own]
@@ -134,6 +137,9 @@ def _typical(column: Given, values: Floats) -> float:
     column, values = column.plain, values[~np.isnan(values)]
     if column.labels:
         return float(np.bincount(values[values >= 0].astype(np.int64), minlength=1).argmax())
+    if isinstance(column, Calendar):
+        # A median of two dates is no date.
+        return float(np.quantile(values, 0.5, method="lower")) if len(values) else column.high
     if not isinstance(column, Number):
         return column.low
     if len(values):
@@ -150,7 +156,7 @@ def _places(column: Given, values: Floats) -> Floats:
     # The rows shown may cover only a part of the column's range, and the rest is then a guess.
     ends = [values.min(), values.max()] if len(values) and np.ptp(values) else [-np.inf, np.inf]
     low, high = np.clip(ends, column.low, column.high)
-    return np.linspace(low, high, _PLACES)
+    return np.linspace(low, high, _CYCLIC_PLACES if isinstance(column.plain, Calendar) else _PLACES)
 
 
 def _as_boxes(places: Floats, quantiles: Floats) -> tuple[Floats, Floats]:

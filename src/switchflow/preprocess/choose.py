@@ -1,6 +1,7 @@
 """The encodings of a table's columns, and the choice for a context column."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -18,6 +19,7 @@ from switchflow.data.options import (
 from switchflow.data.rows import Rows
 from switchflow.data.sources import TableSource
 from switchflow.preprocess import shapes
+from switchflow.preprocess.calendar import with_cycles
 from switchflow.preprocess.clustered import cluster_indicators
 from switchflow.preprocess.degenerate import is_constant, refuse_degenerate
 from switchflow.preprocess.folding import with_folds
@@ -26,11 +28,11 @@ from switchflow.preprocess.limited import choose_limited
 from switchflow.preprocess.limits import find_limits
 from switchflow.preprocess.periodic import choose_periodic
 from switchflow.preprocess.target import Guide, choose_target
-from switchflow.sampler.encodings.columns import Category, Constant, Given, Number, Target
+from switchflow.sampler.encodings.calendar import Calendar
+from switchflow.sampler.encodings.columns import Category, Constant, Empty, Given, Number, Target
 from switchflow.sampler.encodings.periodic import PeriodicNumber
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
 from switchflow.sampler.inputs import table_matrix
-from switchflow.tables.dates import TimeFormat
 from switchflow.tables.table import (
     Column,
     Text,
@@ -39,7 +41,6 @@ from switchflow.tables.table import (
     is_empty,
     listed,
     parse_number,
-    refuse_times,
 )
 
 # Rows on which bijections are compared.
@@ -58,12 +59,7 @@ def choose_encodings(
     weights, bounds, kinds = sample.weights, source.bounds, source.kinds
     rng = np.random.default_rng(0)
     rows = _weighted_rows(weights, rng)
-    columns = [
-        PeriodicNumber(name, *_period(bounds[name]))
-        if name in bounds
-        else choose_given(name, y[name], rows, kinds.get(name, "auto"))
-        for name in y
-    ]
+    columns = [given_of(source, name, column, rows) for name, column in y.items()]
     givens = ContextColumns(with_unknown_cells(columns, y, gaps or {}, source.optional))
     if givens.width > MAX_CONTEXT_WIDTH:
         raise ValueError(
@@ -79,7 +75,7 @@ def choose_encodings(
     if grouping:
         guide = guide._replace(once=partial(grouping.once, sample))
     plain = {name: column for name, column in values.items() if kinds.get(name) != "periodic"}
-    numbers = {c.name: raw[c.name] for c in givens.columns if isinstance(c, Number)}
+    numbers = {c.name: raw[c.name] for c in givens.columns if isinstance(c, Number | Calendar)}
     limits = find_limits(plain, numbers, bounds)
 
     def choose(name: str) -> Target:
@@ -91,7 +87,7 @@ def choose_encodings(
             return choose_limited(name, raw | values, limits[name], guide, ends, kind, rng)
         return choose_target(name, values[name], guide, ends, kind, rng)
 
-    targets = TargetColumns([choose(name) for name in values])
+    targets = TargetColumns([replace(choose(name), time=source.times.get(name)) for name in values])
     known = np.column_stack([inputs, *(raw[name][rows] for name in targets.limiting)])
     matrix = np.column_stack([column[rows] for column in values.values()])
     return with_folds(targets, matrix, known, givens.width, guide.basis), givens
@@ -108,10 +104,21 @@ def _weighted_rows(weights: Floats, rng: np.random.Generator) -> Integers:
     return order[np.searchsorted(totals, (np.arange(count) + 0.5) / count * totals[-1])]
 
 
+def given_of(source: TableSource, name: str, column: Column, rows: Integers) -> Given:
+    """`choose_given`, under what the source knows of the column."""
+    time, kind = source.times.get(name), source.kinds.get(name, "auto")
+    if kind == "periodic":
+        return PeriodicNumber(name, *_period(source.bounds[name]), time=time)
+    # One date is often another plus a delay, and a bijection would bend that line.
+    is_straight = time and time.is_instant and kind == "auto"
+    chosen = choose_given(name, column, rows, "linear" if is_straight else kind)
+    return with_cycles(chosen, as_numbers(column, name), time) if time else chosen
+
+
 def choose_given(name: str, column: Column, rows: Integers, kind: str = "auto") -> Given:
     """The encoding of a context column, whose shape is taken from those `rows`."""
     if (empty := is_empty(column)).all():
-        return Constant(name, 0.0, 0.0)
+        return Empty(name, 0.0, 0.0)
     if kind == "category" or (kind == "auto" and isinstance(column, Text)):
         return _category(name, as_text(column), forced=kind == "category")
     values = as_numbers(column, name)
@@ -133,8 +140,6 @@ def choose_given(name: str, column: Column, rows: Integers, kind: str = "auto") 
 
 def _category(name: str, text: Text, forced: bool) -> Category:
     labels = sorted({text.labels[code].strip() for code in np.unique(text.codes) if code >= 0})
-    if not forced and (dates := TimeFormat.of(labels)):
-        refuse_times(name, dates.kind)
     words = [label for label in labels if parse_number(label) is None]
     if not forced and len(labels) - len(words) > max(12, len(words)):
         cause = f"because of {listed(words, most=3)}" if words else "though every cell is a number"

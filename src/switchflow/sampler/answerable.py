@@ -35,6 +35,9 @@ class Unanswered:
             return column.read(cells)
         except CellError as error:
             self._problems[column.name] = error
+        if column.time:
+            # Only the whole column shows the order of day and month.
+            return column.time.numbers(cells, column.name, on_stray=lambda _: None)
         if isinstance(cells, Text):
             alone = [Text.of([label]) for label in (*cells.labels, None)]
             return np.array([_read_one(column, cell) for cell in alone])[cells.codes]

@@ -1,5 +1,6 @@
 """What must hold of a model that comes from a file. Each check raises a `ValueError`."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import is_dataclass
 from functools import cache
@@ -12,6 +13,8 @@ import numpy as np
 from switchflow.flow.control import Control
 from switchflow.sampler.encodings.columns import Given, Target
 from switchflow.sampler.protocol import SamplerLike
+from switchflow.tables.dates import KINDS
+from switchflow.tables.timescale import DAY
 
 _TRIALS = 256
 
@@ -29,6 +32,10 @@ _RULES: dict[str, Callable[[Any], bool]] = {
     "masses": lambda masses: _increases([mass.value for mass in masses]),
     "inferred": lambda flags: isinstance(flags, bool) or len(flags) == 2,
     "end_widths": lambda widths: len(widths) == 2 and min(widths) >= 0,
+    "kind": lambda kind: kind in KINDS,
+    "zone": lambda zone: zone is None or bool(re.fullmatch(r"[+-]\d\d:?\d\d|[A-Z][\w/+-]*", zone)),
+    "changes": _increases,
+    "offsets": lambda offsets: all(abs(offset) < DAY for offset in offsets),
     "gaps": lambda count: count >= 0,
     "hiding": lambda share: 0 <= share <= 1,
     "counts": lambda counts: all(count > 0 for count in counts),

@@ -51,7 +51,7 @@ def read_rows(
             f"{argument} must have shape ({len(columns)},) for one row or (rows, {len(columns)}), "
             f"not {array.shape}; the model's columns are {listed(names) or 'none'}"
         )
-    if array.dtype == object or any(column.labels for column in columns):
+    if array.dtype != np.float64 or any(column.labels for column in columns):
         array = table_matrix(to_table(dict(zip(names, array.T, strict=True)), names), columns, read)
     return array, single
 
@@ -78,6 +78,14 @@ def note_misspelt(columns: Sequence[Target | Given], present: Sequence[str]) -> 
                 warnings.warn(message, DataWarning, stacklevel=2)
 
 
+def refuse_bare_numbers(table: Table, columns: Sequence[Target | Given]) -> None:
+    """In a column of times, a number such as 2024 or 90 does not say what it counts."""
+    for column in columns:
+        cells = table.get(column.name)
+        if column.time and isinstance(cells, np.ndarray) and not np.isnan(cells).all():
+            raise ValueError(f"column {column.name!r} must hold {column.time.kind}s, not numbers")
+
+
 def _read_named(
     named: dict[str, Any], columns: Sequence[Target | Given], argument: str, read: Reader
 ) -> tuple[Floats, bool]:
@@ -88,4 +96,5 @@ def _read_named(
     present = {name: named[name] for name in names if name in named}
     if len(present) < len(columns):
         note_misspelt(columns, list(named))
-    return table_matrix(to_table(present, present), columns, read), is_single_row(present)
+    refuse_bare_numbers(table := to_table(present, present), columns)
+    return table_matrix(table, columns, read), is_single_row(present)

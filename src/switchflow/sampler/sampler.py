@@ -357,7 +357,7 @@ class Sampler:
             warnings.warn(
                 f"{outside.any(axis=1).sum()} of {len(y)} contexts lie outside the training range, "
                 f"where the model is a guess; the first is row {row}, with "
-                f"{self.given_names[j]} = {y[row, j]:.6g}",
+                f"{self.given_names[j]} = {self.givens.columns[j].show(y[row, j], 6)}",
                 DataWarning,
                 stacklevel=5 if answered is None else 3,
             )
@@ -393,7 +393,7 @@ class Sampler:
 
     def _array(self, values: Floats) -> np.ndarray:
         """Rows of targets as one array: of objects, unless the columns are of one kind."""
-        if all(type(target).written is Target.written for target in self.targets.columns):
+        if not any(target.labels or target.time for target in self.targets.columns):
             return values
         columns = list(map(as_array, self._columns(values, {}).values()))
         are_alike = len({column.dtype for column in columns}) == 1

@@ -4,17 +4,18 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from switchflow.arrays import Floats, Mask
 from switchflow.sampler.encodings.columns import Given, Target
-from switchflow.sampler.inputs import note_misspelt, table_matrix
+from switchflow.sampler.inputs import note_misspelt, refuse_bare_numbers, table_matrix
 from switchflow.sampler.protocol import SamplerLike
 from switchflow.sampler.sampler import describe_broken, describe_seldom_seen
 from switchflow.tables.blocks import Block
 from switchflow.tables.reading import TableFile
-from switchflow.tables.table import CellError, DataWarning, Table, as_array, describe_gaps
+from switchflow.tables.table import CellError, DataWarning, Table, Times, as_array, describe_gaps
 
 
 @dataclass
@@ -50,9 +51,8 @@ class Tally:
         cells = model.givens.outside(y) & counted
         if cells.any() and not self.outside:
             row, j = map(int, np.unravel_index(cells.argmax(), cells.shape))
-            self.first_outside = (
-                f"{block.place(row)}, with {model.given_names[j]} = {y[row, j]:.6g}"
-            )
+            value = model.givens.columns[j].show(y[row, j], 6)
+            self.first_outside = f"{block.place(row)}, with {model.given_names[j]} = {value}"
         rows = np.asarray(cells.any(axis=1))
         self.outside += int(rows.sum())
         return rows
@@ -135,7 +135,9 @@ def model_blocks(
     note_misspelt(columns, [*header, *names])
     labels = {column.name: column.labels for column in columns if column.labels}
     wanted = list(dict.fromkeys([*names, *others]))
-    for block in file.blocks(wanted, numbers=names, labels=labels, copies=copies):
+    numbers = [c.name for c in columns if c.name in names and not (c.time or c.ignored)]
+    for block in file.blocks(wanted, numbers=numbers, labels=labels, copies=copies):
+        refuse_bare_numbers(block.table, columns)
         block.table.update({name: np.full(len(block), np.nan) for name in absent})
         yield block
 
@@ -171,6 +173,6 @@ def model_pairs(
         yield Pairs(block, complete, x, y, tally.count_outside(model, y, kept))
 
 
-def as_input(table: Table) -> dict[str, np.ndarray]:
-    """A table as the dictionary of arrays that a sampler's methods take."""
-    return {name: as_array(column) for name, column in table.items()}
+def as_input(table: Table) -> dict[str, Any]:
+    """A table as the dictionary of columns that a sampler's methods take."""
+    return {name: c if isinstance(c, Times) else as_array(c) for name, c in table.items()}

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -14,6 +14,8 @@ from switchflow.tables.spelling import is_empty_number, tidy
 from switchflow.tables.table import Text, Times
 
 ORDERS = ("dmy", "mdy", "ymd")
+STRAY = timedelta(microseconds=2**62)
+"""Stands for a cell that is neither a time nor a gap, where that is to end nothing."""
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:n]: j for j, name in enumerate(_MONTHS.split(), 1) for n in (3, 4, 9)}
@@ -39,7 +41,7 @@ _ZONED_CLOCK = re.compile(rf"(?:{_CLOCK})? ?(z|utc|gmt)?(?:([+-][01]\d):?([0-5]\
 # As pandas, Python and Excel print a duration, and then as ISO 8601 does.
 _SPAN = re.compile(rf"(?:(-?\d+) days?,? ?)?(?:([+-]?){_CLOCK})?")
 _ISO_SPAN = re.compile(r"(-?)p(?=.*\d[dhms])(?:(\d+)d)?(?:t(?:(\d+)h)?(?:(\d+)m)?(?:([\d.]+)s)?)?")
-_KINDS = ("date", "timestamp", "time", "duration")
+KINDS = ("date", "timestamp", "time", "duration")
 
 
 class _Moment(NamedTuple):
@@ -68,13 +70,26 @@ class TimeFormat:
         votes = Counter(order for moments in found for order in moments)
         orders = [order for order in ORDERS if votes[order] == max(votes.values(), default=0)]
         moments = [moments[orders[0]] for moments in found if orders[0] in moments]
-        kind = max((moment.kind for moment in moments), key=_KINDS.index, default="date")
+        kind = max((moment.kind for moment in moments), key=KINDS.index, default="date")
         zone = moments[0].zone if moments else None
         return cls(kind, zone, [order] if order in orders else orders)
 
-    def read(self, text: Text, name: str) -> Times:
-        """The column's values, or a `CellError` for the first that is no date or is ambiguous."""
-        spans = np.array([*text.each(self._value, name), None], "timedelta64[us]")[text.codes]
+    def read(self, text: Text, name: str, on_stray: Callable[[str], object] | None = None) -> Times:
+        """The column's values, or a `CellError` for the first that is no date or is ambiguous.
+
+        With `on_stray`, that is told the cause instead, and the cell is `STRAY`.
+        """
+
+        def value(cell: str) -> timedelta | None:
+            try:
+                return self._value(cell)
+            except ValueError as error:
+                if not on_stray:
+                    raise
+                on_stray(str(error))
+                return STRAY
+
+        spans = np.array([*text.each(value, name), None], "timedelta64[us]")[text.codes]
         is_instant = self.kind in ("date", "timestamp")
         return Times(spans.view("datetime64[us]") if is_instant else spans, self.kind, self.zone)
 
@@ -86,10 +101,11 @@ class TimeFormat:
         if len(set(found)) > 1:
             raise ValueError(
                 f"{cell!r} is an ambiguous date, as the column does not show which number is the "
-                f"day and which the month; pass --date-order {' or '.join(self.orders)}"
+                f"day and which the month; pass --date-order {' or '.join(self.orders)}, or write "
+                f"the dates year first"
             )
         moment = found[0]
-        if moment is None or _KINDS.index(moment.kind) // 2 != _KINDS.index(self.kind) // 2:
+        if moment is None or KINDS.index(moment.kind) // 2 != KINDS.index(self.kind) // 2:
             raise ValueError(
                 f"{cell[:60]!r} is not a {self.kind} like the others of its column; mend it, or "
                 f"fit with --encoding NAME=category if the column holds labels"

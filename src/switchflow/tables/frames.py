@@ -10,7 +10,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from switchflow.tables.table import Table, Text, Times, refuse_times
+from switchflow.tables.table import Table, Text, Times
 
 
 def frame_library(values: Any) -> str | None:
@@ -78,24 +78,21 @@ def is_single_row(columns: Mapping[str, Any]) -> bool:
     return all(_is_scalar(cells) for cells in columns.values())
 
 
-def to_table(columns: Mapping[str, Any], names: Collection[str], times: bool = False) -> Table:
+def to_table(columns: Mapping[str, Any], names: Collection[str]) -> Table:
     """Convert the columns with those names. A bare value is repeated down the rows.
 
-    A column of dates, times or durations is refused, unless the caller takes `times`. Text stays
-    `Text`: `TimeFormat` finds and reads the dates in it.
+    Text stays `Text`: `with_times` finds and reads the dates in it.
     """
     table = {name: _column(columns[name], name) for name in names}
     rows = max(map(len, table.values()), default=0)
     for name in names:
-        if isinstance(table[name], Times) and not times:
-            refuse_times(name, table[name].kind)
         if _is_scalar(columns[name]):
             table[name] = table[name][np.zeros(rows, dtype=np.int64)]
     return table
 
 
 def to_array(values: Any, name: str) -> np.ndarray:
-    """Unnamed input as an array: of float64 where it holds only numbers, else of objects."""
+    """Unnamed input as an array: of float64 for numbers, of NumPy's times, else of objects."""
     if hasattr(values, "detach"):
         values = values.detach().cpu().numpy()
     if isinstance(values, np.ma.MaskedArray):
@@ -106,8 +103,10 @@ def to_array(values: Any, name: str) -> np.ndarray:
         raise ValueError(f"the rows of {name} must have one length") from error
     if array.dtype.kind in "biuf":
         return array.astype(np.float64, copy=False)
+    if array.dtype.kind in "mM":
+        return array
     if array.dtype.kind not in "OUT":
-        raise ValueError(f"{name} must hold real numbers or text, not {array.dtype}")
+        raise ValueError(f"{name} must hold real numbers, text or dates, not {array.dtype}")
     return np.asarray(values, dtype=object)
 
 
@@ -130,19 +129,17 @@ def _is_scalar(cells: Any) -> bool:
 
 
 def _column(cells: Any, name: str) -> Any:
+    if isinstance(cells, Times):
+        return cells
     series = _wrapped(cells)
     if isinstance(series, nw.Series):
         return _series_column(series, name)
-    if isinstance(cells, np.ndarray | np.generic) and cells.dtype.kind in "mM" and cells.ndim < 2:
-        kind = (
-            "date"
-            if cells.dtype == "M8[D]"
-            else {"M": "timestamp", "m": "duration"}[cells.dtype.kind]
-        )
-        return Times(np.atleast_1d(cells).astype(f"{cells.dtype.kind}8[us]"), kind)
     array = np.atleast_1d(to_array(cells, f"column {name!r}"))
     if array.ndim != 1:
         raise ValueError(f"column {name!r} must be flat, not of shape {array.shape}")
+    if kind := {"M": "timestamp", "m": "duration"}.get(array.dtype.kind):
+        is_date = array.dtype in ("M8[D]", "M8[W]", "M8[M]", "M8[Y]")
+        return Times(array.astype(f"{array.dtype.kind}8[us]"), "date" if is_date else kind)
     return _object_column(array.tolist(), name) if array.dtype == object else array
 
 

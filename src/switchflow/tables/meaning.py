@@ -28,15 +28,15 @@ class Numbers:
         decimal: Its decimal mark, or None while nothing has shown which it is.
         grouped: Whether the other mark is known to group thousands, as in 1,234.
         missing: The caller's own spellings of an empty cell.
-        on_stray: Is told of each cell that is no number, which then reads as infinite. Without it
-            such a cell is an error.
+        on_stray: Is told what is wrong with a cell that is no number, which then reads as infinite.
+            Without it such a cell is an error.
     """
 
     name: str
     decimal: str | None
     grouped: bool
     missing: Collection[str]
-    on_stray: Callable[[str, str], object] | None = None
+    on_stray: Callable[[str], object] | None = None
 
     def read(self, cells: pa.Array, typed: bool) -> Floats:
         if pa.types.is_temporal(cells.type):
@@ -70,7 +70,7 @@ class Numbers:
         if cell == self.name:
             raise ValueError("the header is repeated here; leave this row out with --skip-rows")
         if not (found := readings(cell)) and self.on_stray:
-            self.on_stray(self.name, cell)
+            self.on_stray(f"{cell[:60]!r} is not a number; --missing makes it a gap")
             return np.inf
         if not found:
             raise ValueError(
@@ -126,6 +126,7 @@ class Dates:
     name: str
     format: TimeFormat
     missing: Collection[str]
+    on_stray: Callable[[str], object] | None = None
 
     def read(self, cells: pa.Array, typed: bool) -> Any:
         kind, zone = self.format.kind, self.format.zone
@@ -136,7 +137,7 @@ class Dates:
                     cells = cells.cast(pa.timestamp("us", zone))
         if not pa.types.is_temporal(cells.type):
             text = to_text(cells).renamed(lambda c: None if tidy(c) in self.missing else c)
-            return self.format.read(text, self.name)
+            return self.format.read(text, self.name, self.on_stray)
         times, like = to_times(cells), self.format.read(Text.of([]), self.name)
         if (times.values.dtype, times.zone is None) != (like.values.dtype, zone is None):
             raise CellError(0, self.name, f"{cells.type} differs from an earlier file's {kind}")

@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,12 @@ import numpy as np
 from switchflow.arrays import whole_number
 from switchflow.files import PathLike
 from switchflow.tables.blocks import Block, read_blocks
+from switchflow.tables.dates import TimeFormat
 from switchflow.tables.formats.opening import open_sources
 from switchflow.tables.meaning import Dates, Labels, Numbers, Rule
 from switchflow.tables.options import ReadOptions
 from switchflow.tables.survey import survey
-from switchflow.tables.table import DataWarning, Table, joined, listed, refuse_times
+from switchflow.tables.table import DataWarning, Table, joined, listed
 
 
 class TableFile:
@@ -81,7 +83,7 @@ class TableFile:
         Raises:
             ValueError: A cell or row cannot be read. The message gives its place in the file.
         """
-        for block in self.blocks(columns, numbers=numbers, labels=labels, times=True):
+        for block in self.blocks(columns, numbers=numbers, labels=labels):
             step = len(block) if size is None else whole_number(size, "size", least=1)
             for start in range(0, len(block), step):
                 yield block[start : start + step].table
@@ -99,12 +101,8 @@ class TableFile:
         numbers: Collection[str] = (),
         labels: Mapping[str, Collection[str]] | None = None,
         copies: Sequence[str] = (),
-        times: bool = False,
     ) -> Iterator[Block]:
-        """As `batches`, with the rows' places, and the columns `copies` as they are written.
-
-        A column of dates, times or durations is refused, unless the caller takes `times`.
-        """
+        """As `batches`, with the rows' places, and the columns `copies` as they are written."""
         for source in self._sources:
             source.positions([*columns, *copies])
         self._note_left_out()
@@ -115,11 +113,14 @@ class TableFile:
         self._rules.update(survey(self._sources, new, self._surveyed_as, self.options))
         self._latest = [known.get(name) or self._rules[name] for name in columns]
         for j, rule in enumerate(self._latest):
-            if isinstance(rule, Dates) and not times:
-                refuse_times(rule.name, rule.format.kind)
-            if isinstance(rule, Numbers) and self._is_lenient:
-                self._latest[j] = replace(rule, on_stray=self._note_stray)
+            if isinstance(rule, Numbers | Dates) and self._is_lenient:
+                self._latest[j] = replace(rule, on_stray=partial(self._note_stray, rule.name))
         return self._blocks(copies)
+
+    def time_formats(self, columns: Sequence[str]) -> dict[str, TimeFormat]:
+        """Those of the columns that hold dates, times or durations, and how they write them."""
+        self.blocks(columns)
+        return {rule.name: rule.format for rule in self._latest if isinstance(rule, Dates)}
 
     def place(self, row: int) -> str:
         """Where row `row`, from 0, of the latest pass is: "data.csv: row 7". Reads up to it."""
@@ -150,15 +151,15 @@ class TableFile:
         return table
 
     def lenient(self) -> "TableFile":
-        """The same table, in which a stray word among numbers reads as infinite, with a note."""
+        """The same table, in which a stray word among numbers or dates is infinite, with a note."""
         table = copy.copy(self)
         table._is_lenient = True
         return table
 
-    def _note_stray(self, name: str, cell: str) -> None:
-        start = f"column {name!r} holds "
+    def _note_stray(self, name: str, problem: str) -> None:
+        start = f"column {name!r}: "
         if not any(note.startswith(start) for note in self._note):
-            self._note(f"{start}{cell[:60]!r}, which is not a number; --missing makes it a gap")
+            self._note(start + problem)
 
     def _note_left_out(self) -> None:
         if titles := [(s, row) for s in self._sources for row in s.layout().titles]:

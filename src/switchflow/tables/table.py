@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -92,18 +92,16 @@ class Times:
 
 
 def as_array(column: Floats | Text | Times) -> np.ndarray:
-    """A column in NumPy: labels as objects with None in an empty cell, and times without a zone."""
+    """A column in NumPy. Labels and times in a zone are objects, with None in an empty cell."""
     if isinstance(column, Text):
         return np.array([*column.labels, None], dtype=object)[column.codes]
-    return column.values if isinstance(column, Times) else column
+    if not isinstance(column, Times):
+        return column
+    if column.zone:
+        from switchflow.tables.arrow import from_times
 
-
-def refuse_times(name: str, kind: str) -> NoReturn:
-    """For a caller that takes no `Times`."""
-    raise ValueError(
-        f"column {name!r} holds {kind}s, which a model cannot take: turn them into numbers first, "
-        f"or set the encoding of such text to 'category'"
-    )
+        return np.array(from_times(column).to_pylist(), dtype=object)
+    return column.values.astype("M8[D]") if column.kind == "date" else column.values
 
 
 Column = Floats | Text
@@ -146,10 +144,13 @@ def joined(parts: Sequence[Any]) -> Any:
     return Text(list(seen), np.concatenate(codes))
 
 
-def as_text(column: Column) -> Text:
+def as_text(column: Column | Times) -> Text:
     """A column as labels. Whole numbers are written without a point, so 2007.0 is "2007"."""
     if isinstance(column, Text):
         return column
+    if isinstance(column, Times):
+        cells = as_array(column).tolist()
+        return Text.of(None if c is None else str(c).removesuffix(" 00:00:00") for c in cells)
     known = np.isfinite(column)
     values, codes = np.unique(column[known], return_inverse=True)
     all_codes = np.full(len(column), -1)
@@ -157,7 +158,7 @@ def as_text(column: Column) -> Text:
     return Text([repr(value).removesuffix(".0") for value in values.tolist()], all_codes)
 
 
-def as_numbers(column: Column, name: str) -> Floats:
+def as_numbers(column: Column | Times, name: str) -> Floats:
     """A column as numbers, or an error that names a cell which is not one."""
 
     def number(label: str) -> float:
@@ -165,6 +166,8 @@ def as_numbers(column: Column, name: str) -> Floats:
             raise ValueError(f"{label!r} is not a number")
         return value
 
+    if isinstance(column, Times):
+        raise ValueError(f"column {name!r} must hold numbers, not {column.kind}s")
     if not isinstance(column, Text):
         return column
     return np.array([*column.each(number, name), None], dtype=np.float64)[column.codes]

@@ -43,9 +43,10 @@ def to_onnx(model: Sampler | Control) -> ModelProto:
     """The model in ONNX, with float64 inputs of any number of rows.
 
     A sampler takes `noise` (rows, d) and `given` (rows, c) to `draws` (rows, d), which are NaN at a
-    context that it would refuse. The metadata holds, as JSON, `base`, `target_names`, `given_names`
-    and `categories`: each column's labels in the order of their codes. A gap is NaN and a new
-    label -1. A control takes `points` to `moved`.
+    context that it would refuse. The metadata holds, as JSON, `base`, `target_names`,
+    `given_names`, `categories` (each column's labels in the order of their codes) and `times` (what
+    the numbers count in a column of dates). A gap is NaN and a new label -1. A control takes
+    `points` to `moved`.
     """
     if not isinstance(model, Sampler | Control):
         raise TypeError(f"to_onnx takes a Sampler or a Control, not a {type(model).__name__}")
@@ -63,6 +64,9 @@ def to_onnx(model: Sampler | Control) -> ModelProto:
             "target_names": model.target_names,
             "given_names": model.given_names,
             "categories": {c.name: c.labels for c in columns if c.labels},
+            "times": {
+                c.name: c.time.describe() for c in (*model.targets.columns, *columns) if c.time
+            },
         }
         helper.set_model_props(result, {key: json.dumps(entry) for key, entry in entries.items()})
     return result

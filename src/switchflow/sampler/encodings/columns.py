@@ -1,7 +1,7 @@
 """The encoding of one column: a target, or a number, category or constant in the context."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,7 @@ from switchflow.sampler.encodings.folds import Mirror, Wrap
 from switchflow.tables import table
 from switchflow.tables.spelling import folded, tidy
 from switchflow.tables.table import CellError, as_numbers, as_text, listed, parse_number
+from switchflow.tables.timescale import TimeScale
 
 Cells = Mapping[str, Array]
 """The values of some rows, in the data's units, by the name of their column."""
@@ -28,10 +29,14 @@ NEW_LABEL = -1
 
 
 class Column:
-    """What every kind of column has. One of labels holds each as its place in `labels`."""
+    """What every kind of column has.
+
+    One of labels holds each as its place in `labels`, and one of times its number on `time`.
+    """
 
     name: str
     labels: tuple[str, ...]
+    time: TimeScale | None = None
     ignored = optional = False
 
     @property
@@ -41,7 +46,7 @@ class Column:
 
     def read(self, column: table.Column) -> Floats:
         """A table's column as numbers."""
-        return as_numbers(column, self.name)
+        return self.time.numbers(column, self.name) if self.time else as_numbers(column, self.name)
 
     def show(self, value: float, digits: int = 4) -> str:
         """One of those numbers, for a message."""
@@ -49,7 +54,7 @@ class Column:
             return "empty"
         if self.labels:
             return "a new label" if value == NEW_LABEL else self.labels[int(value)]
-        return f"{value:.{digits}g}"
+        return self.time.show(value) if self.time else f"{value:.{digits}g}"
 
 
 class Given(Column):
@@ -97,6 +102,9 @@ class Given(Column):
         """A few words for `info`."""
         raise NotImplementedError
 
+    def describe_range(self) -> str:
+        return f"known from {self.show(self.low, 6)} to {self.show(self.high, 6)}"
+
 
 @dataclass(frozen=True)
 class Target(Column):
@@ -116,6 +124,7 @@ class Target(Column):
     high: float | None = None
     fold: Mirror | Wrap | None = None
     inferred: tuple[bool, bool] = (False, False)
+    time: TimeScale | None = field(default=None, kw_only=True)
 
     labels = ()
 
@@ -194,11 +203,11 @@ class Target(Column):
 
     def written(self, values: Floats) -> Floats | table.Text | table.Times:
         """The inverse of `read`: some draws as the caller's kind of column."""
-        return values
+        return self.time.times(values) if self.time else values
 
     def written_spread(self, values: Floats) -> Floats | table.Times:
         """The same for distances between draws."""
-        return values
+        return self.time.spans(values) if self.time else values
 
     def bin_width(self) -> float:
         """That of a typical value on the flow's side: 0 without bins, infinite if they differ."""
@@ -213,7 +222,9 @@ class Target(Column):
 
     def describe(self) -> str:
         ends = zip((self.low, self.high), (1, -1), self.inferred, strict=True)
-        limits = [describe_limit(f"{e:.6g}", side, soft) for e, side, soft in ends if e is not None]
+        limits = [
+            describe_limit(self.show(e, 6), side, soft) for e, side, soft in ends if e is not None
+        ]
         limits += ["empty beside a sentinel (inferred)"] * bool(self._gaps)
         bins = [self.bins.describe()] if self.bins else []
         return ", ".join(filter(None, [*bins, *limits, _describe_bijections(self.bijections)]))
@@ -228,13 +239,12 @@ class Number(Given):
     low: float
     high: float
     strict: bool = False
+    time: TimeScale | None = field(default=None, kw_only=True)
 
     labels = ()
 
     def describe(self) -> str:
-        return (
-            f"{_describe_bijections(self.bijections)}, known from {self.low:.6g} to {self.high:.6g}"
-        )
+        return f"{_describe_bijections(self.bijections)}, {self.describe_range()}"
 
 
 @dataclass(frozen=True)
@@ -298,6 +308,7 @@ class Constant(Given):
     name: str
     low: float
     high: float
+    time: TimeScale | None = field(default=None, kw_only=True)
 
     bijections, labels, ignored, width = (), (), True, 0
 
@@ -305,7 +316,18 @@ class Constant(Given):
         return []
 
     def describe(self) -> str:
-        return f"constant at {self.low:.6g}, ignored"
+        return f"constant at {self.show(self.low, 6)}, ignored"
+
+
+@dataclass(frozen=True)
+class Empty(Constant):
+    """A context column that never held anything, and so may hold any kind of cell in a query."""
+
+    def read(self, column: table.Column) -> Floats:
+        return np.full(len(column), np.nan)
+
+    def describe(self) -> str:
+        return "always empty, ignored"
 
 
 def describe_limit(end: str, side: int, inferred: bool) -> str:

@@ -42,8 +42,8 @@ class Incomplete(Given):
     optional: bool = False
     counts: tuple[int, ...] = ()
 
-    name, labels, bijections, low, high, known = map(
-        _of_the_column, ("name", "labels", "bijections", "low", "high", "known")
+    name, labels, bijections, low, high, known, time = map(
+        _of_the_column, ("name", "labels", "bijections", "low", "high", "known", "time")
     )
 
     def __post_init__(self) -> None:

@@ -1,6 +1,6 @@
 """Columns that go round a circle, as angles and hours do."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from switchflow.sampler.encodings.bijections import Array, Standard, chain_forward
 from switchflow.sampler.encodings.columns import Cells, Given, Target
 from switchflow.sampler.encodings.folds import remainder
+from switchflow.tables.timescale import TimeScale
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class PeriodicNumber(Given):
     name: str
     low: float
     high: float
+    time: TimeScale | None = field(default=None, kw_only=True)
 
     bijections, labels, width, known = (), (), 2, (-np.inf, np.inf)
 

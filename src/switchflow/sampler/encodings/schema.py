@@ -7,12 +7,14 @@ from typing import Any
 from switchflow.sampler.encodings import (
     bijections,
     bins,
+    calendar,
     columns,
     folds,
     incomplete,
     limited,
     periodic,
 )
+from switchflow.tables.timescale import TimeScale
 
 # These names, and the classes' field names or their `_KEYS`, are part of the file format.
 _TYPES: dict[str, type] = {
@@ -39,6 +41,9 @@ _TYPES: dict[str, type] = {
     "number": columns.Number,
     "category": columns.Category,
     "constant": columns.Constant,
+    "empty": columns.Empty,
+    "calendar": calendar.Calendar,
+    "time": TimeScale,
     "incomplete": incomplete.Incomplete,
 }
 _KEYS = {"bijections": "warps", "bins": "cells"}
