@@ -34,7 +34,7 @@ def test_rows_that_cannot_be_answered_are_empty_cells():
     Path("rows.csv").write_text("id,kind,size\n01,a,big\n02,b,\n03,b,4\n")
     result = run("predict model.npz rows.csv --keep id -q 0.5")
     assert result.stdout.splitlines()[1:] == ['"01",0,,0', '"02",1,,0', '"03",2,14,1']
-    assert "'big', which is not a number" in result.stderr
+    assert "'big' is not a number" in result.stderr
     assert "2 of 3 rows could not be answered" in result.stderr
 
 
