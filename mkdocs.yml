@@ -35,6 +35,7 @@ nav:
       - columns.md
       - gaps.md
       - dates.md
+      - labels.md
       - dependent-rows.md
       - checking.md
       - pictures.md

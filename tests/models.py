@@ -146,3 +146,22 @@ def boxed():
             [(0, 1), (-1, 2)],
             tol=0.05,
         )
+
+
+def labelled_rows(n, seed=0):
+    """The colour follows the size, the grade the colour, and the mass all three."""
+    rng = np.random.default_rng(seed)
+    size = rng.uniform(-2, 2, n)
+    colour = (np.outer(size, [-1, 0, 1]) + rng.gumbel(size=(n, 3))).argmax(axis=1)
+    is_high = rng.random(n) < np.array([0.1, 0.5, 0.9])[colour]
+    return {
+        "colour": np.array(["blue", "green", "red"])[colour],
+        "mass": rng.normal(size + 5 * colour - 3 * is_high),
+        "grade": np.where(is_high, "high", "low"),
+        "size": size,
+    }
+
+
+@cache
+def with_labels():
+    return sf.fit(labelled_rows(5000), given=["size"], effort=0.05)

@@ -123,3 +123,14 @@ def test_a_samplers_table_needs_a_context(tmp_path):
     assert "needs 'y0'" in error(f"export {path}")
     assert "leave --at out" in error(f"export {path} --at y0=0 -o {tmp_path}/m.onnx")
     assert "also an input" in error(f"export {path} -o {path}")
+
+
+def test_labels_are_drawn_as_their_codes():
+    model, y = models.with_labels(), np.array([[-1.5], [0.3]])
+    noise = np.random.default_rng(0).normal(size=(200, 3))
+    got = draws(model, np.tile(noise, (2, 1)), y.repeat(200, axis=0))
+    np.testing.assert_allclose(got, model.distribution.push(noise, y).reshape(-1, 3), atol=1e-9)
+    categories = json.loads(
+        session(to_onnx(model)).get_modelmeta().custom_metadata_map["categories"]
+    )
+    assert categories == {"colour": ["blue", "green", "red"], "grade": ["high", "low"]}

@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from switchflow.interop.sklearn import FlowRegressor
+from switchflow.interop.sklearn import FlowClassifier, FlowRegressor
 
 NO_DENSITY = "the target is an exact affine function of X, and so has no density"
 NOT_APPLICABLE = {
@@ -18,12 +18,28 @@ NOT_APPLICABLE = {
 }
 
 
+def not_applicable(estimator):
+    has_density = isinstance(estimator, FlowRegressor)
+    return {name: why for name, why in NOT_APPLICABLE.items() if has_density or why != NO_DENSITY}
+
+
 @pytest.mark.filterwarnings("ignore::switchflow.tables.table.DataWarning")
 @parametrize_with_checks(
-    [FlowRegressor(effort=1e-4)], expected_failed_checks=lambda _: NOT_APPLICABLE
+    [FlowRegressor(effort=1e-4), FlowClassifier(effort=1e-4)], expected_failed_checks=not_applicable
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def test_the_classifier_s_columns_follow_its_classes():
+    rng = np.random.default_rng(0)
+    X, classes = rng.normal(size=(3000, 1)), np.array([-1, 2, 10])
+    y = classes[(X * [-1, 0, 1] + rng.gumbel(size=(3000, 3))).argmax(axis=1)]
+    y[0] = 5
+    model = FlowClassifier(effort=0.02).fit(X, y, sample_weight=y != 5)
+    odds = np.exp([-1, 0, -np.inf, 1])
+    np.testing.assert_allclose(model.predict_proba([[1.0]])[0], odds / odds.sum(), atol=0.03)
+    assert model.predict([[-2.0], [2.0]]).tolist() == [-1, 10]
 
 
 def test_mean_quantiles_draws_and_score_match_the_truth():

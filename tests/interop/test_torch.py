@@ -227,3 +227,9 @@ def test_a_gap_in_the_context_spoils_no_gradient():
     scores = Flow(model)(context).log_prob(torch.zeros(3, 1, dtype=torch.float64))
     np.testing.assert_allclose(scores.detach(), model.distribution.log_prob(np.zeros((3, 1)), y))
     assert torch.autograd.grad(scores.sum(), context)[0].isfinite().all()
+
+
+def test_a_target_of_labels_is_refused_by_name():
+    with pytest.raises(ValueError, match=r"Flow takes no labels .* 'colour', 'grade'"):
+        Flow(models.with_labels())
+    assert Flow(models.with_labels().factors[-1]).model.target_names == ("mass",)

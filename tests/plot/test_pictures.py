@@ -148,3 +148,17 @@ def test_each_command_writes_its_picture(command):
 def test_a_wrong_command_says_why_and_writes_nothing(command, message, tmp_path):
     assert message in error(f"plot {command}")
     assert not list(tmp_path.glob("*out*"))
+
+
+def test_labels_are_bars_in_a_corner_and_stacked_in_bands():
+    model, rows = models.with_labels(), models.labelled_rows(200)
+    shares = model.summary([1.0]).iloc[0]
+    ticks = plot.corner(model, [1.0], data=rows, n=20_000).axes[6].get_xticklabels()
+    names, percents = zip(*(tick.get_text().rstrip("%").split(", ") for tick in ticks), strict=True)
+    np.testing.assert_allclose(
+        np.array(percents, float) / 100, [shares[f"colour={n}"] for n in names], atol=0.015
+    )
+    ax = plot.bands(model, data=rows, targets="colour").axes[0]
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["red", "green", "blue"]
+    size, top = ax.collections[0].get_paths()[0].vertices.T
+    assert top.max() == pytest.approx(model.summary([size.min()])["colour=blue"][0])

@@ -18,6 +18,7 @@ MODELS = {
     "gaps": models.incomplete_sampler,
     "one target": lambda: models.random_sampler("reach"),
     "heaps": lambda: models.random_sampler("heaps"),
+    "labels": models.with_labels,
     "from a density": models.boxed,
     "control": lambda: sf.blocks.affine([[2.0, 0.0], [1.0, 1.0]], [0.0, 5.0]),
 } | {f"{path.parent.name}/{path.stem}": lambda path=path: sf.load(path) for path in RELEASED}
@@ -97,7 +98,8 @@ def results(model, rng):
         if not any(cause in str(error) for cause in ("model's domain", "leave it no value")):
             raise
         return []
-    return [draws, model.log_prob(draws, given)]
+    numbers = [j for j, column in enumerate(model.targets.columns) if not column.labels]
+    return [draws[:, numbers].astype(float), model.log_prob(draws, given)]
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -109,7 +109,6 @@ def test_overrides():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"x": {"name": np.repeat(["a", "b"], 10)}}, "'name': a target cannot be text"),
         ({"x": E, "bounds": [(0, None)]}, "column 'x0'.*outside its bounds"),
         ({"x": E, "bounds": {"mass": (0, 1)}}, "bounds names 'mass'"),
         ({"x": E, "bounds": [(1, 0)]}, "low < high"),

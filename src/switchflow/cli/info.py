@@ -41,11 +41,12 @@ def _control_facts(control: "Control") -> dict[str, Any]:
 
 
 def _sampler_facts(model: "Sampler") -> dict[str, Any]:
+    flows = [factor.flow for factor in model.factors]
     return {
         "kind": model.kind,
         "noise": model.base,
-        "pieces": len(model.flow.pieces),
-        "context_units": len(model.flow.coupling) - model.flow.context_dim,
+        "pieces": sum(len(flow.pieces) for flow in flows),
+        "context_units": sum(len(flow.coupling) - flow.context_dim for flow in flows),
         "targets": {column.name: _described(column) for column in model.targets.columns},
         "given": {column.name: _described(column) for column in model.givens.columns},
         "record": model.record,

@@ -122,7 +122,7 @@ def load_control(path: Path, at: list[str] | None) -> "Control":
 
     model = load(path)
     if isinstance(model, Sampler):
-        return model.control_at(parse_context(model, at))
+        return model.control_at(parse_context(model.factors[-1], at))
     if at:
         raise ValueError(f"{path} holds a control, which has no context, so leave --at out")
     return model

@@ -216,7 +216,7 @@ def animate(
     from switchflow.sampler.loading import load
 
     plot, loaded = _pictures(output, model, animated=True), load(model)
-    given = at if isinstance(loaded, Control) else parse_context(loaded, at)
+    given = at if isinstance(loaded, Control) else parse_context(loaded.factors[-1], at)
     boxes = parse_domain(domain) if domain else None
     _write(plot.animate(loaded, given, domain=boxes, plane=_axes(plane), frames=frames), output)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from switchflow.arrays import Mask
 from switchflow.data.options import Ends
-from switchflow.tables.table import CellError, as_numbers
+from switchflow.tables.table import CellError, Text, as_numbers
 from switchflow.tables.timescale import TimeScale
 
 
@@ -17,6 +17,10 @@ def within_bounds(
     """A column, or an error that names the first of the `kept` rows to lie outside its bounds."""
     low, high = (as_numbers(columns[end], end) if isinstance(end, str) else end for end in ends)
     if low is None and high is None:
+        return columns[name]
+    if isinstance(columns[name], Text):
+        if any(isinstance(end, str) or np.isfinite(end) for end in ends if end is not None):
+            raise ValueError(f"{name!r} holds labels, which have no bounds")
         return columns[name]
     values, inside = columns[name], np.clip(columns[name], low, high)
     # A bound such as 0.1 and a float32 value on it differ by rounding.

@@ -13,12 +13,13 @@ from switchflow.tables.timescale import TimeScale
 MAX_TARGETS = 256
 MAX_CONTEXT_WIDTH = 10_000
 MAX_CATEGORIES = 2_000
+MAX_TARGET_LABELS = 256
 MAX_POINT_MASSES = 64
 MIN_ROWS = 10
 
 FORCED_KINDS = ("linear", "log", "heavy")
 GIVEN_KINDS = ("auto", *FORCED_KINDS, "category", "periodic")
-TARGET_KINDS = ("auto", *FORCED_KINDS, "continuous", "grid", "periodic")
+TARGET_KINDS = ("auto", *FORCED_KINDS, "continuous", "grid", "periodic", "category")
 
 Limits = tuple[float | None, float | None]
 """A low and a high end. None leaves it to the fit; an infinity says that there is none."""

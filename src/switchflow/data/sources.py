@@ -134,8 +134,7 @@ class TableSource:
         targets, givens, weight = self.roles
         table = table | {name: time.numbers(table[name], name) for name, time in self.times.items()}
         weights = read_weights(table[weight], weight) if weight else np.ones(len(places))
-        columns: dict[str, Any] = {name: _target(table[name], name) for name in targets}
-        columns |= {name: self._of_its_kind(table[name], name) for name in givens}
+        columns: dict[str, Any] = {n: self._of_its_kind(table[n], n) for n in (*targets, *givens)}
         kept, gaps = weights > 0, {}
         needed = {*targets, *limiting_columns(self.bounds)}
         for name, column in columns.items():
@@ -168,13 +167,6 @@ def _count_times(table: Table, names: Sequence[str]) -> dict[str, TimeScale]:
 
 def _is_infinite(column: Column) -> Mask:
     return np.zeros(len(column), dtype=bool) if isinstance(column, Text) else np.isinf(column)
-
-
-def _target(column: Column, name: str) -> Floats:
-    try:
-        return as_numbers(column, name)
-    except CellError as error:
-        raise CellError(error.row, name, f"a target cannot be text, and {error.problem}") from None
 
 
 def read_weights(column: Column, name: str) -> Floats:

@@ -34,8 +34,9 @@ _NEARLY_ALL = 0.9
 
 def redrawn_columns(rows: Dataset) -> Mask:
     """The context columns to draw anew. Where values repeat, they may mean more than their size."""
+    is_label = any(column.labels for column in rows.targets.columns)
     widths, known = np.array([c.plain.width for c in rows.givens.columns]), ~np.isnan(rows.y)
-    if widths.sum() > _MOST_COLUMNS or len(rows) < _LEAST_ROWS:
+    if widths.sum() > _MOST_COLUMNS or len(rows) < _LEAST_ROWS or is_label:
         return np.zeros(rows.y.shape[1], dtype=bool)
     counts = (np.unique(column[~np.isnan(column)], return_counts=True)[1] for column in rows.y.T)
     levels = np.array([n.sum() ** 2 / max(n @ n, 1) for n in counts])

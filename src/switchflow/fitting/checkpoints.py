@@ -5,16 +5,15 @@ import os
 import time
 import warnings
 from collections.abc import Mapping
-from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from switchflow.files import PathLike
+from switchflow.fitting.factors import Factors
 from switchflow.flow.model_file import Header, read_model, write_model
 from switchflow.tables.table import DataWarning
-from switchflow.train.trainer import Trainer
 
 State = dict[str, np.ndarray]
 
@@ -22,7 +21,7 @@ _REMEDY = "remove it to start again"
 
 
 class Checkpoint:
-    """Saves a trainer to `path` every so many seconds; until it is opened, it does nothing.
+    """Saves a fit to `path` every so many seconds; until it is opened, it does nothing.
 
     Args:
         options: The arguments of the fit that a resumed one must share, as JSON values.
@@ -81,9 +80,9 @@ class Checkpoint:
             how = "other values" if before[0] == rows else f"{before[0]:,} rows, not {rows:,}"
             raise ValueError(f"{self.path} is of a table with {how}; {_REMEDY}")
 
-    def state(self, trainer: Trainer) -> State | None:
-        """The state to go on from, if there is one and its fit set out as this `trainer` does."""
-        figures = [trainer.stopping.best, len(trainer.runs), *map(float, astuple(trainer.sizes))]
+    def state(self, factors: Factors) -> State | None:
+        """The state to go on from, if there is one and its fit set out as these `factors` do."""
+        figures = factors.figures()
         self._header["figures"], self._since = figures, time.monotonic()
         if self._found is None:
             return None
@@ -93,16 +92,16 @@ class Checkpoint:
             raise ValueError(f"{self.path} is of another release of switchflow; {_REMEDY}")
         return state
 
-    def save_if_due(self, trainer: Trainer) -> None:
+    def save_if_due(self, factors: Factors) -> None:
         if time.monotonic() - self._since >= self.every:
-            self.save(trainer)
+            self.save(factors)
 
-    def save(self, trainer: Trainer) -> None:
+    def save(self, factors: Factors) -> None:
         """A failure is only a warning: the fit is worth more than its checkpoint."""
         if self.path is None or not self._is_open:
             return
         try:
-            write_model(self.path, self._header | {"step": trainer.total_steps}, trainer.state())
+            write_model(self.path, self._header | {"step": factors.total_steps}, factors.state())
         except OSError as error:
             if not self._has_failed:
                 message = f"the checkpoint {self.path} was not written: {error.strerror or error}"

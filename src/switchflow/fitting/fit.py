@@ -13,9 +13,8 @@ from switchflow.data.statistics import Statistics
 from switchflow.files import PathLike
 from switchflow.fitting import interrupts
 from switchflow.fitting.checkpoints import Checkpoint
-from switchflow.fitting.extremes import with_matched_tails
-from switchflow.fitting.phases import train_in_phases
-from switchflow.fitting.setup import Setup, trainer_for
+from switchflow.fitting.factors import Factors
+from switchflow.fitting.setup import Setup
 from switchflow.fitting.streaming import streamed
 from switchflow.sampler.sampler import Sampler
 from switchflow.tables.frames import frame_library
@@ -23,7 +22,6 @@ from switchflow.tables.table import DataWarning, listed
 from switchflow.train.dataset import Lots
 from switchflow.train.hyperparameters import check_effort
 from switchflow.train.loop import serial_blas
-from switchflow.train.trainer import Trainer
 from switchflow.workers import ProcessGroup, WorkerLostError, process_group
 
 _FOUND_GROUPS = (
@@ -55,6 +53,8 @@ def fit(
     A gap in the context is part of the context. Rows with an empty target or an infinite cell are
     left out, and counted in a `DataWarning`. A seed gives the same model on any number of threads.
 
+    A target of text is a label. It has exact probabilities, and the numbers are drawn given it.
+
     Example:
         >>> y = np.random.default_rng(0).uniform(-1, 1, 2000)
         >>> x = np.random.default_rng(1).normal(y**2, 0.1)
@@ -76,8 +76,8 @@ def fit(
             model and its recorded score hold on new groups. By default the fit looks for groups,
             and names those that it finds in a `DataWarning`. False says the rows are independent.
         encodings: Overrides by column name: "linear", "log" or "heavy" for any numeric column,
-            "continuous" or "grid" for a target, "category" for a context column, and "periodic"
-            for either, with the period as its `bounds`.
+            "continuous" or "grid" for a target, "category" for numbers that are labels, and
+            "periodic", with the period as the column's `bounds`.
         optional: The context columns that queries may leave empty or out, although the table has
             them; True for all. Such a query gets the marginal over what it leaves out.
         effort: Scales the training time. More can gain accuracy on hard problems.
@@ -89,7 +89,7 @@ def fit(
             each gets the model.
 
     Raises:
-        ValueError: A target is text, constant or an affine function of other columns, a value is
+        ValueError: A target is constant or an affine function of other columns, a value is
             outside its bounds, a weight is negative, the table is past a stated limit, or the
             checkpoint is of another fit.
         KeyboardInterrupt: Ctrl-C. Once training has begun, its `model` is the best one so far.
@@ -109,7 +109,7 @@ def fit(
         }
         group.from_rank_zero(lambda: saved.recognise_table(table.rows, table.fingerprint))
         setup = group.from_rank_zero(lambda: Setup.of(source, table, effort, seeds[1]))
-        targets, givens = setup.rows.targets.columns, setup.rows.givens.columns
+        givens = setup.rows.givens.columns
         if not group.rank and (ignored := [column.name for column in givens if not column.width]):
             warnings.warn(f"ignored the constant context {listed(ignored)}", DataWarning, 2)
         if grouping := setup.grouping:
@@ -117,19 +117,16 @@ def fit(
             if not (group.rank or grouping.is_given):
                 warnings.warn(_FOUND_GROUPS.format(record["groups"]), DataWarning, 2)
 
-        trainer = trainer_for(setup.rows, setup.validation, setup.sizes, seeds[2], group)
-        if state := group.from_rank_zero(lambda: saved.state(trainer)):
-            trainer.restore(state)
+        factors = Factors(setup, source.roles.targets, seeds[2], group)
+        if state := group.from_rank_zero(lambda: saved.state(factors)):
+            factors.restore(state)
         stream = (
             nullcontext() if table.is_whole else streamed(source, table, setup, group, seeds[3])
         )
         with stream as lots, interrupts.held_back() as held:
-            if not _train(trainer, lots, saved, held):
+            if not _train(factors, lots, saved, held):
                 record["interrupted"] = True
-            flow, nll = group.from_rank_zero(trainer.finish)
-            flow = group.from_rank_zero(lambda: with_matched_tails(flow, setup.rows))
-            record |= {"steps": trainer.total_steps, "held_out_nll": nll}
-            model = Sampler(flow, targets, givens, record=record)
+            model = factors.model(record)
             signal = max(group.all_gather(lambda: held.number))
     if signal := signal or held.number:
         interrupts.deliver(signal, model)
@@ -150,13 +147,13 @@ def _require_agreement(source: TableSource, options: dict[str, Any], group: Proc
             raise ValueError("every worker must be given the same table and the same options")
 
 
-def _train(trainer: Trainer, stream: Lots | None, saved: Checkpoint, held: interrupts.Held) -> bool:
+def _train(factors: Factors, stream: Lots | None, saved: Checkpoint, held: interrupts.Held) -> bool:
     """Run the phases, and tell whether all were run. An early end is checkpointed."""
     try:
-        done = train_in_phases(trainer, stream, lambda: bool(held.number), saved.save_if_due)
+        done = factors.train(stream, lambda: bool(held.number), lambda: saved.save_if_due(factors))
     except WorkerLostError:
-        saved.save(trainer)
+        saved.save(factors)
         raise
     if saved.was_needed or not done:
-        saved.save(trainer)
+        saved.save(factors)
     return done

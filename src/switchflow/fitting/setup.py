@@ -14,6 +14,7 @@ from switchflow.fitting import splits
 from switchflow.fitting.clustered import drift_of_clusters
 from switchflow.kernels.threads import in_threads
 from switchflow.preprocess.choose import choose_encodings
+from switchflow.train.classifier import LabelRun
 from switchflow.train.dataset import Dataset
 from switchflow.train.hyperparameters import Hyperparameters
 from switchflow.train.network import Network
@@ -66,7 +67,7 @@ class Setup:
             effective = table.effective_rows * (1 - validation[0].sum() / table.rows)
             if grouping:
                 effective *= min(worth / len(rows), 1)
-        sizes = Hyperparameters.for_table(float(effective), rows.x.shape[1], effort)
+        sizes = Hyperparameters.for_table(float(effective), rows.x.shape[1] or 1, effort)
         return cls(rows, validation, keys, varied, sizes, grouping)
 
 
@@ -94,14 +95,15 @@ def trainer_for(
 
     A `network` of the caller's own needs a hold-out.
     """
-    drift = drift_of_clusters(rows, validation[0])
+    is_label = bool(rows.targets.columns[0].labels)
+    kind, drift = (LabelRun, None) if is_label else (Run, drift_of_clusters(rows, validation[0]))
 
     def fold(index: int, samples: int | None = None) -> Run:
         held = validation[index]
-        return Run(rows[~held], rows[held], sizes, seed + 1 + index, network, samples, drift)
+        return kind(rows[~held], rows[held], sizes, seed + 1 + index, network, samples, drift)
 
     if len(validation) == 1:
         return Trainer(model := fold(0), [model], sizes, group)
-    model = Run(rows, None, sizes, seed, drift=drift)
+    model = kind(rows, None, sizes, seed, drift=drift)
     folds = in_threads(lambda index: fold(index, model.samples), range(len(validation)))
     return Trainer(model, folds, sizes, group)

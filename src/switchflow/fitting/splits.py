@@ -27,7 +27,8 @@ def copy_keys(rows: Dataset, whole_rows: bool) -> Hashes:
     exact = rows.x.T.copy()
     for j, bins in rows.targets.bins.items():
         exact[j, np.less(*bins.edges(exact[j]))] = np.nan
-    keys, in_bins = hash_rows(exact), np.asarray(np.isnan(exact).all(axis=0))
+    keys = np.resize(hash_rows(exact), len(rows))
+    in_bins = np.asarray(np.isnan(exact).all(axis=0))
     if in_bins.any():
         columns = (*rows.x[in_bins].T, *np.nan_to_num(rows.y[in_bins].T, nan=np.inf))
         keys[in_bins] = hash_rows(columns) if whole_rows else rows.places[in_bins]

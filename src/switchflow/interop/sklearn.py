@@ -1,4 +1,4 @@
-"""A scikit-learn estimator of the whole conditional distribution."""
+"""scikit-learn estimators of the whole conditional distribution."""
 
 from typing import Any
 
@@ -15,12 +15,61 @@ from switchflow.tables.frames import frame_library, named_columns, to_table
 from switchflow.tables.table import Times
 
 with extra("sklearn", "scikit-learn"):
-    from sklearn.base import BaseEstimator, RegressorMixin
-    from sklearn.utils import check_array, check_consistent_length, check_random_state
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+    from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, validate_data
 
 
-class FlowRegressor(RegressorMixin, BaseEstimator):
+class _Estimator(BaseEstimator):
+    def __init__(
+        self,
+        bounds: Any = None,
+        encodings: Any = None,
+        effort: float = 1.0,
+        random_state: Any = 0,
+        optional: Any = False,
+    ) -> None:
+        self.bounds, self.encodings, self.effort = bounds, encodings, effort
+        self.random_state, self.optional = random_state, optional
+
+    def _fit(
+        self, targets: Any, context: Any, weights: Floats, groups: Any, kind: str = ""
+    ) -> None:
+        self.model_ = fit(
+            targets,
+            context,
+            bounds=self.bounds,
+            weights=weights,
+            groups=groups,
+            encodings={**(self.encodings or {}), **dict.fromkeys(targets if kind else (), kind)},
+            optional=self.optional,
+            effort=self.effort,
+            seed=_seed(self.random_state),
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _context(self, X: Any, reset: bool = False) -> dict[str, Any]:
+        """The columns of X by name."""
+        if not reset:
+            check_is_fitted(self, "model_")
+        if frame_library(X) and (named := named_columns(X)) is not None:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            columns = list(named.values())
+        else:
+            matrix = validate_data(
+                self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan"
+            )
+            columns = list(matrix.T)
+        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(len(columns))])
+        return dict(zip(names, columns, strict=True))
+
+
+class FlowRegressor(RegressorMixin, _Estimator):
     """p(y | X) by `switchflow.fit`, for one target or several.
 
     The names are scikit-learn's: X is the context and y the targets. A data frame X may hold text,
@@ -35,17 +84,6 @@ class FlowRegressor(RegressorMixin, BaseEstimator):
         model_: The fitted `Sampler`.
     """
 
-    def __init__(
-        self,
-        bounds: Any = None,
-        encodings: Any = None,
-        effort: float = 1.0,
-        random_state: Any = 0,
-        optional: Any = False,
-    ) -> None:
-        self.bounds, self.encodings, self.effort = bounds, encodings, effort
-        self.random_state, self.optional = random_state, optional
-
     def fit(
         self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
     ) -> "FlowRegressor":
@@ -56,17 +94,8 @@ class FlowRegressor(RegressorMixin, BaseEstimator):
         check_consistent_length(X, values)
         self._flat = values.ndim == 1
         columns = values.reshape(len(values), -1).T
-        self.model_ = fit(
-            dict(zip(_target_names(y, len(columns), context), columns, strict=True)),
-            context,
-            bounds=self.bounds,
-            weights=_weights(sample_weight, len(values)),
-            groups=groups,
-            encodings=self.encodings,
-            optional=self.optional,
-            effort=self.effort,
-            seed=_seed(self.random_state),
-        )
+        targets = dict(zip(_target_names(y, len(columns), context), columns, strict=True))
+        self._fit(targets, context, _weights(sample_weight, len(values)), groups)
         return self
 
     def predict(self, X: Any) -> Floats:
@@ -108,42 +137,65 @@ class FlowRegressor(RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = tags.input_tags.allow_nan = True
+        tags.target_tags.multi_output = True
         # scikit-learn would otherwise take `score` for R^2, and expect it above 0.5.
         tags.regressor_tags.poor_score = True
         return tags
-
-    def _context(self, X: Any, reset: bool = False) -> dict[str, Any]:
-        """The columns of X by name."""
-        if not reset:
-            check_is_fitted(self, "model_")
-        if frame_library(X) and (named := named_columns(X)) is not None:
-            validate_data(self, X, reset=reset, skip_check_array=True)
-            columns = list(named.values())
-        else:
-            matrix = validate_data(
-                self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan"
-            )
-            columns = list(matrix.T)
-        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(len(columns))])
-        return dict(zip(names, columns, strict=True))
 
     def _shaped(self, values: Floats) -> Floats:
         return values[..., 0] if self._flat else values
 
 
-def _targets(y: Any, least: int) -> Floats:
+class FlowClassifier(ClassifierMixin, _Estimator):
+    """P(y | X) for one column of labels. It takes X and the arguments as `FlowRegressor` does.
+
+    Attributes:
+        classes_: The labels, in the order of the columns of `predict_proba`.
+        model_: The fitted `Sampler`, in which they are text.
+    """
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
+    ) -> "FlowClassifier":
+        """Fit by maximum likelihood. `groups` is as for `switchflow.fit`."""
+        if y is None:
+            raise ValueError("FlowClassifier requires y to be passed, but the target y is None")
+        context, values = self._context(X, reset=True), _targets(y, MIN_ROWS, dtype=None)
+        check_consistent_length(X, values := column_or_1d(values, warn=True))
+        check_classification_targets(values)
+        self.classes_, codes = np.unique(values, return_inverse=True)
+        weights, labels = _weights(sample_weight, len(codes)), self.classes_.astype(str)
+        if len(np.unique(codes[weights > 0])) < 2:
+            raise ValueError("y holds only one class")
+        if len({label.strip() for label in labels} - {""}) < len(labels):
+            raise ValueError("a class is blank, or two differ only in their outer spaces")
+        [name] = _target_names(y, 1, context)
+        self._fit({name: labels[codes]}, context, weights, groups, "category")
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each class's probability, (rows, classes). One that had no weight gets zero."""
+        context = self._context(X)
+        shares: Any = self.model_.marginals(self.model_.read_contexts(context)[0], Request.of())[0]
+        labels: Any = np.array(self.model_.targets.columns[0].labels)
+        return shares @ (labels[:, None] == np.strings.strip(self.classes_.astype(str)))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+
+def _targets(y: Any, least: int, dtype: Any = np.float64) -> np.ndarray:
     is_time = getattr(getattr(y, "dtype", None), "kind", None) in ("m", "M")
     named = named_columns(y) or ({"y": np.ravel(y)} if is_time else {})
     for name, column in to_table(named, named).items():
         if isinstance(column, Times):
             raise ValueError(
-                f"scikit-learn's targets are numbers, and {name!r} holds {column.kind}s: "
+                f"scikit-learn's targets are numbers or labels, and {name!r} holds {column.kind}s: "
                 "use switchflow.fit"
             )
-    return check_array(
-        y, ensure_2d=False, dtype=np.float64, ensure_min_samples=least, input_name="y"
-    )
+    return check_array(y, ensure_2d=False, dtype=dtype, ensure_min_samples=least, input_name="y")
 
 
 def _weights(sample_weight: ArrayLike | None, rows: int) -> Floats:

@@ -98,6 +98,38 @@ def run(weights: Weights, room: Buffers, batch: Batch, grad: Weights, out: Outpu
         _add_layer_gradients(weights, room, grad)
 
 
+@in_place
+def classify(weights: Weights, room: Buffers, batch: Batch, grad: Weights, out: Outputs) -> None:
+    """`run`, where the points are log odds and the loss is that of the labels in `batch.places`."""
+    _prepare(weights, room)
+    for first in range(0, len(batch.weights), TILE):
+        _forward(weights, room, batch, first)
+        if out.z.size:
+            copy(room.x[0], out.z[:, 0, first:])
+        else:
+            _differentiate_log_loss(room, batch, first)
+            _backward(weights, room, grad, out.contexts_grad[first : first + TILE])
+    if not out.z.size:
+        _add_layer_gradients(weights, room, grad)
+
+
+@inner
+def _differentiate_log_loss(room: Buffers, batch: Batch, first: int) -> None:
+    """Fill `x_grad` with the softmax less the label's indicator."""
+    x, x_grad, count = room.x[0], room.x_grad[0], len(batch.weights)
+    for row in range(TILE):
+        peak, total = -np.inf, 0.0
+        for j in range(len(x)):
+            peak = max(peak, x[j, row])
+        for j in range(len(x)):
+            x_grad[j, row] = np.exp(max(x[j, row] - peak, -30.0))
+            total += x_grad[j, row]
+        weight = batch.weights[first + row] / count if first + row < count else 0.0
+        label = batch.places[min(first + row, count - 1)]
+        for j in range(len(x)):
+            x_grad[j, row] = weight * (x_grad[j, row] / total - (j == label))
+
+
 @inner
 def _backward(weights: Weights, room: Buffers, grad: Weights, contexts_grad: Array) -> None:
     width, last = weights.coupling.shape[1], len(room.layers)

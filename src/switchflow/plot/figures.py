@@ -29,6 +29,7 @@ MODEL, DATA = "#1f4e79", "#e08214"
 """A dark and a light colour, which stay apart in grey."""
 
 MOST_PANELS = 12
+MOST_LABELS = 50
 MOST_DOTS = 2_000
 DPI = 120
 # Round lengths of time, in seconds.
@@ -75,6 +76,15 @@ def chosen_targets(names: Sequence[str], wanted: str | Iterable[str] | None) -> 
             f"choose among {listed(names)}"
         )
     return [names.index(name) for name in shown]
+
+
+def count_labels(column: Column) -> int:
+    """Those of a column, if a picture has room for them."""
+    if (count := len(column.labels)) > MOST_LABELS:
+        raise ValueError(
+            f"a picture shows up to {MOST_LABELS} labels, and {column.name!r} has {count}"
+        )
+    return count
 
 
 def one_context(model: SamplerLike, given: Any) -> Floats:

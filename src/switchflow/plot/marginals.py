@@ -14,7 +14,7 @@ from scipy.ndimage import gaussian_filter
 from switchflow.arrays import Floats, whole_number
 from switchflow.plot import figures
 from switchflow.plot.figures import DATA, MODEL, shade
-from switchflow.sampler.encodings.columns import Target
+from switchflow.sampler.encodings.columns import NEW_LABEL, Target
 from switchflow.sampler.inputs import read_rows
 from switchflow.sampler.noise import entropy
 from switchflow.sampler.protocol import SamplerLike
@@ -23,6 +23,7 @@ from switchflow.sampler.sampler import Seed
 # The share of the draws in each region, and its shade.
 _REGIONS = {0.99: 0.15, 0.9: 0.4, 0.5: 0.8}
 _BINS = 60
+_BAR = 0.3
 
 
 @figures.plain_text()
@@ -56,6 +57,15 @@ def corner(
     point, rows = (_rows(model, shown, values) for values in (truth, data))
     if truth is not None and len(point) != 1:
         raise ValueError(f"truth must be one complete row of targets, not {len(point)}")
+    shares = {
+        j: np.bincount(draws[:, j].astype(int), minlength=len(c.labels)) / n
+        for j, c in enumerate(columns)
+        if c.labels
+    }
+    for j in shares:
+        # Each label is a bar, over which its draws are spread.
+        for values in (draws, rows):
+            values[:, j] += np.random.default_rng(j).uniform(-_BAR, _BAR, len(values))
     edges = [_edges(*each) for each in zip(columns, draws.T, rows.T, point.T, strict=True)]
 
     side = max(1.7 * len(shown), 4.4)
@@ -65,7 +75,7 @@ def corner(
             ax.set_axis_off()
             continue
         if i == j:
-            _histogram(ax, draws[:, j], rows[:, j], edges[j])
+            _histogram(ax, draws[:, j], rows[:, j], edges[j], j in shares)
         else:
             _pair(ax, draws[:, [j, i]], rows[:, [j, i]], (edges[j], edges[i]))
             ax.set_ylabel("" if j else columns[i].name)
@@ -81,6 +91,11 @@ def corner(
         figures.mark_times(ax.xaxis, columns[j], most=5)
         if i != j:
             figures.mark_times(ax.yaxis, columns[i], most=5)
+    for j, own in shares.items():
+        names = list(map("{}, {:.0%}".format, columns[j].labels, own))
+        axes[-1, j].set_xticks(range(len(own)), names, rotation=90 * (len(shown) * len(own) > 4))
+        for ax in axes[j, :j]:
+            ax.set_yticks(range(len(own)), columns[j].labels)
     axes[0, 0].set_ylabel("density")
     legend = axes[0, -1].legend(handles=_legend(len(shown), data, truth), frameon=False, fontsize=9)
     legend.set_in_layout(False)
@@ -93,11 +108,14 @@ def _rows(model: SamplerLike, shown: list[int], values: Any) -> Floats:
     if values is None:
         return np.empty((0, len(shown)))
     rows = read_rows(values, model.targets.columns, "x")[0][:, shown]
-    return rows[np.isfinite(rows).all(axis=1)]
+    are_labels = [bool(model.targets.columns[j].labels) for j in shown]
+    return rows[(np.isfinite(rows) & ~((rows == NEW_LABEL) & are_labels)).all(axis=1)]
 
 
 def _edges(column: Target, draws: Floats, data: Floats, truth: Floats) -> Floats:
     """Bins over all but the farthest values. On a grid, each holds equally many of its points."""
+    if column.labels:
+        return (np.arange(-5, 10 * figures.count_labels(column) - 4)) / 10
     ends = [np.quantile(values, [0.001, 0.999]) for values in (draws, data, truth) if len(values)]
     low, high = np.min(ends), np.max(ends)
     margin = 0.04 * (high - low) or 0.5
@@ -108,13 +126,15 @@ def _edges(column: Target, draws: Floats, data: Floats, truth: Floats) -> Floats
     return np.linspace(low - margin, high + margin, _BINS + 1)
 
 
-def _histogram(ax: Axes, draws: Floats, data: Floats, edges: Floats) -> None:
+def _histogram(ax: Axes, draws: Floats, data: Floats, edges: Floats, as_bars: bool) -> None:
     def density(values: Floats, edges: Floats) -> Floats:
         return np.histogram(values, edges)[0] / len(values) / np.diff(edges)
 
+    edges = edges[np.isin(np.arange(len(edges)) % 10, (0, 2, 8))] if as_bars else edges
     ax.stairs(density(draws, edges), edges, fill=True, facecolor=shade(0.4), edgecolor=MODEL, lw=1)
     if len(data):
         wider = edges[np.r_[0 : len(edges) - 1 : 1 + len(edges) // int(2 + len(data) ** 0.5), -1]]
+        wider = edges if as_bars else wider
         # In grey, the outline is what sets this apart from the fill.
         outline = [withStroke(linewidth=2.4, foreground="black")]
         ax.stairs(density(data, wider), wider, color=DATA, linewidth=1.4, path_effects=outline)

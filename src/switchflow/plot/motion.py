@@ -89,7 +89,7 @@ def _start(model: Sampler | Control, given: Any, domain: Any) -> tuple[Control, 
             raise ValueError("a sampler starts from its own noise, so leave the domain out")
         control = model.control_at(given)
         points = model.distribution.base.quantile(even_points(_POINTS, control.dim))
-        return control, points, [f"{name}, encoded" for name in model.target_names]
+        return control, points, [f"{name}, encoded" for name in model.factors[-1].target_names]
     if domain is None or given is not None:
         raise ValueError("a control has no context, and needs the domain that its points start on")
     region = checked_domain(model, domain)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -12,15 +13,15 @@ from switchflow.plot import figures
 from switchflow.plot.figures import DATA, shade
 from switchflow.sampler.encodings.bijections import chain_inverse
 from switchflow.sampler.encodings.calendar import Calendar
-from switchflow.sampler.encodings.columns import Given, Number
+from switchflow.sampler.encodings.columns import Given, Number, Target
 from switchflow.sampler.inputs import read_rows
 from switchflow.sampler.protocol import SamplerLike
+from switchflow.sampler.summary import Request
 from switchflow.tables.table import listed, require_names
 
 # The share of the draws in each central interval, and its shade.
 _BANDS = {0.95: 0.15, 0.8: 0.35, 0.5: 0.6}
 _PLACES, _CYCLIC_PLACES = 120, 800
-_MOST_LABELS = 50
 
 
 @figures.plain_text()
@@ -34,6 +35,8 @@ def bands(
     targets: str | Iterable[str] | None = None,
 ) -> Figure:
     """Each target's median and central intervals, as one context column runs through its range.
+
+    A target of labels has their probabilities instead.
 
     Args:
         model: The sampler.
@@ -59,7 +62,11 @@ def bands(
     contexts[:, k] = places
     own = _own_medians(contexts, columns, k, at or {}, y) if column.labels else []
     levels = np.array([0.5, *((1 + side * share) / 2 for share in _BANDS for side in (-1, 1))])
-    quantiles = model.distribution.quantile(levels, contexts)
+    are_labels = [bool(model.targets.columns[j].labels) for j in shown]
+    shares = model.marginals(contexts, Request.of(quantiles=0.5)) if any(are_labels) else []
+    quantiles = np.empty((len(contexts), len(levels), 0))
+    if not all(are_labels):
+        quantiles = model.distribution.quantile(levels, contexts)
     quantiles[(model.givens.outside(contexts) & model.givens.strict).any(axis=1)] = np.nan
 
     figure, axes = figures.panels(len(shown), 1, (6.4, 1.6 + 2.3 * len(shown)), sharex=True)
@@ -69,21 +76,32 @@ def bands(
         axes[-1, 0].set_xticks(places, column.labels, rotation=90 * (len(places) > 6))
         places, quantiles = _as_boxes(places, quantiles)
     for ax, j in zip(axes[:, 0], shown, strict=True):
+        ax.set_ylabel(model.target_names[j])
+        if (target := model.targets.columns[j]).labels:
+            _stack(
+                ax,
+                places,
+                np.repeat(shares[j], 3 if column.labels else 1, 0),
+                target,
+                dots[:, [-1, j]],
+            )
+            continue
         _fill(ax, places, quantiles[:, :, j])
         if len(dots):
             style: dict[str, Any] = {"color": DATA, "edgecolors": "black", "linewidths": 0.3}
             ax.scatter(dots[:, -1], dots[:, j], s=9, label="data", **style)
-        ax.set_ylabel(model.target_names[j])
         figures.mark_times(ax.yaxis, model.targets.columns[j])
     axes[-1, 0].set_xlabel(column.name)
     figures.mark_times(axes[-1, 0].xaxis, column)
-    handles = axes[0, 0].get_legend_handles_labels()[0]
-    figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
+    if not all(are_labels):
+        handles = axes[are_labels.index(False), 0].get_legend_handles_labels()[0]
+        figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
     fixed = [j for j in range(len(columns)) if j != k and j not in own]
     words = [figures.describe_context([columns[j] for j in fixed], held[fixed])]
     words += [f"each one's median {listed([columns[j].name for j in own], 3)}"] * bool(own)
     others = " and ".join(filter(None, words))
-    figures.set_title(figure, f"Central intervals at {others}" if others else "Central intervals")
+    title = "Probabilities" if all(are_labels) else "Central intervals"
+    figures.set_title(figure, f"{title} at {others}" if others else title)
     return figure
 
 
@@ -150,9 +168,7 @@ def _typical(column: Given, values: Floats) -> float:
 
 def _places(column: Given, values: Floats) -> Floats:
     if column.labels:
-        if (count := len(column.labels)) > _MOST_LABELS:
-            raise ValueError(f"bands shows up to {_MOST_LABELS} categories, not {count}")
-        return np.arange(count, dtype=np.float64)
+        return np.arange(figures.count_labels(column), dtype=np.float64)
     # The rows shown may cover only a part of the column's range, and the rest is then a guess.
     ends = [values.min(), values.max()] if len(values) and np.ptp(values) else [-np.inf, np.inf]
     low, high = np.clip(ends, column.low, column.high)
@@ -162,6 +178,18 @@ def _places(column: Given, values: Floats) -> Floats:
 def _as_boxes(places: Floats, quantiles: Floats) -> tuple[Floats, Floats]:
     """Each category as a short flat band, and a gap."""
     return (places[:, None] + [-0.35, 0.35, np.nan]).ravel(), quantiles.repeat(3, axis=0)
+
+
+def _stack(ax: Axes, places: Floats, shares: Floats, target: Target, dots: Floats) -> None:
+    """The labels' probabilities, stacked. Above them, a line of ticks for each one's rows."""
+    count = figures.count_labels(target)
+    colours = colormaps["viridis"](np.linspace(0, 1, count))
+    areas = ax.stackplot(places, shares.T, colors=colours, edgecolor="white", linewidth=0.5)
+    at, codes = dots[dots[:, 1] >= 0].T
+    ax.scatter(at, 1.02 + 0.2 * (codes + 0.5) / count, 12, colours[codes.astype(int)], marker="|")
+    ax.set_yticks([0, 0.5, 1])
+    style: dict[str, Any] = {"fontsize": 8, "frameon": False, "ncols": 1 + count // 12}
+    ax.legend(areas[::-1], target.labels[::-1], loc="center left", bbox_to_anchor=(1, 0.5), **style)
 
 
 def _fill(ax: Axes, places: Floats, quantiles: Floats) -> None:

@@ -13,6 +13,7 @@ from switchflow.data.options import (
     FORCED_KINDS,
     MAX_CATEGORIES,
     MAX_CONTEXT_WIDTH,
+    MAX_TARGET_LABELS,
     Ends,
     constant_ends,
 )
@@ -54,19 +55,24 @@ def choose_encodings(
     grouping: Grouping | None = None,
     gaps: Mapping[str, int] | None = None,
 ) -> tuple[TargetColumns, ContextColumns]:
-    """The encodings of the source's columns, from a sample of its rows and the context's `gaps`."""
+    """The encodings of the source's columns, from a sample of its rows and the context's `gaps`.
+
+    Targets that are labels come last in the context, since the numbers are drawn given them.
+    """
     x, y = ({name: sample.columns[name] for name in side} for side in source.roles[:2])
+    labels = [_label(n, c, n in source.kinds) for n, c in x.items() if isinstance(c, Text)]
     weights, bounds, kinds = sample.weights, source.bounds, source.kinds
     rng = np.random.default_rng(0)
     rows = _weighted_rows(weights, rng)
     columns = [given_of(source, name, column, rows) for name, column in y.items()]
-    givens = ContextColumns(with_unknown_cells(columns, y, gaps or {}, source.optional))
+    givens = ContextColumns(with_unknown_cells(columns, y, gaps or {}, source.optional) + labels)
     if givens.width > MAX_CONTEXT_WIDTH:
         raise ValueError(
             f"the context has {givens.width} columns once each category counts as one; "
             f"the limit is {MAX_CONTEXT_WIDTH}"
         )
-    values = {name: as_numbers(column, name) for name, column in x.items()}
+    if not (values := {name: cells for name, cells in x.items() if not isinstance(cells, Text)}):
+        return TargetColumns([]), givens
     contexts = table_matrix(sample.columns, givens.columns)
     refuse_degenerate(values, contexts, givens)
     inputs, raw = givens.encode(contexts[rows]), dict(zip(givens.names, contexts.T, strict=True))
@@ -152,6 +158,20 @@ def _category(name: str, text: Text, forced: bool) -> Category:
             f"{MAX_CATEGORIES}, and labels must repeat): leave it out, or group its labels"
         )
     return Category(name, tuple(labels))
+
+
+def _label(name: str, text: Text, forced: bool) -> Category:
+    """A target's labels. Numbers among them are in order of size."""
+    labels = _category(name, text, forced).labels
+    if len(labels) < 2:
+        raise ValueError(f"a constant target has no density: leave out {name!r}")
+    if len(labels) > MAX_TARGET_LABELS:
+        raise ValueError(
+            f"target {name!r} has {len(labels)} labels, and the limit is {MAX_TARGET_LABELS}: "
+            f"group the rare ones"
+        )
+    sizes = np.array(list(map(parse_number, labels)), dtype=np.float64)
+    return Category(name, tuple(labels[j] for j in sizes.argsort(kind="stable")))
 
 
 def _core(weighted: Floats, everything: Floats) -> Floats:

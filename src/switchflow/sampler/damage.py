@@ -39,7 +39,7 @@ _RULES: dict[str, Callable[[Any], bool]] = {
     "gaps": lambda count: count >= 0,
     "hiding": lambda share: 0 <= share <= 1,
     "counts": lambda counts: all(count > 0 for count in counts),
-    "labels": lambda labels: 0 < len(labels) == len(set(labels)),
+    "labels": lambda labels: 0 < len(labels) == len({label.strip() for label in labels} - {""}),
 }
 _annotations: Any = cache(get_type_hints)
 

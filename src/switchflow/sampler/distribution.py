@@ -121,12 +121,16 @@ class Distribution:
             rows = range(a // n, (b - 1) // n + 1)
             edges = np.arange(rows.start, rows.stop + 1) * n - a
             edges[0], edges[-1] = 0, b - a
-            contexts = self.contexts(y[rows.start : rows.stop])
-            u = self.flow.move(source(a, b), contexts[:, : self.givens.width], edges)[0]
-            self.targets.decode(u, draws[begin:end], self._for_rows(contexts, np.diff(edges)))
+            self.decoded(source(a, b), y[rows.start : rows.stop], edges, draws[begin:end])
 
         for_each_chunk(work, stop - start, self._chunk(len(y) > 1 and n < 32))
         return draws
+
+    def decoded(self, z: Floats, y: Floats, edges: Integers, out: Floats) -> None:
+        """Write the draws of some noise to `out`. Context i has `z[edges[i]:edges[i + 1]]`."""
+        contexts = self.contexts(y)
+        u = self.flow.move(z, contexts[:, : self.givens.width], edges)[0]
+        self.targets.decode(u, out, self._for_rows(contexts, np.diff(edges)))
 
     def _chunk(self, many_contexts: bool) -> int:
         """Rows in one thread's chunk: few enough that their encoded contexts stay in the cache."""

@@ -5,11 +5,15 @@ from switchflow.flow.control import Control
 from switchflow.flow.model_file import Arrays, Header, read_model
 from switchflow.sampler.boxed import BoxSampler
 from switchflow.sampler.damage import check_results
+from switchflow.sampler.labelled import LabelledSampler
 from switchflow.sampler.posterior import Posterior
 from switchflow.sampler.sampler import Sampler
 from switchflow.sampler.simulated import SimulatedPosterior
 
-KINDS = {each.kind: each for each in (Sampler, BoxSampler, Posterior, SimulatedPosterior)}
+KINDS = {
+    each.kind: each
+    for each in (Sampler, BoxSampler, LabelledSampler, Posterior, SimulatedPosterior)
+}
 
 
 def load(path: PathLike) -> Sampler | Control:

@@ -9,6 +9,7 @@ from switchflow.arrays import Floats
 from switchflow.kernels.threads import in_threads
 from switchflow.sampler.distribution import Distribution, even_points
 from switchflow.sampler.encodings.bins import Levels
+from switchflow.sampler.encodings.periodic import PeriodicTarget
 from switchflow.sampler.noise import Base, Normal
 from switchflow.sampler.summary import Marginal, Request, marginal_of
 
@@ -33,7 +34,7 @@ def marginals(model: Distribution, y: Floats, request: Request) -> list[Marginal
             for column, values in zip(targets.columns, draws, strict=True)
             if not column.labels
         ]
-        if is_exact and targets.bins:
+        if model.dim == 1 and targets.bins and not isinstance(targets.columns[0], PeriodicTarget):
             _count_masses(model, y, draws[0], found[0])
         return found
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 from switchflow.arrays import Floats, Mask
 from switchflow.sampler.answerable import Unanswered
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
-from switchflow.sampler.summary import Request
+from switchflow.sampler.summary import Marginals, Request
 
 
 class DistributionLike(Protocol):
@@ -57,5 +57,7 @@ class SamplerLike(Protocol):
     ) -> Iterator[dict[str, Any]]: ...
 
     def answerable(self, y: Floats, unanswered: Unanswered, *locate: Any) -> Mask: ...
+
+    def marginals(self, y: Floats, request: Request) -> Marginals: ...
 
     def summarise(self, y: Floats, request: Request, answered: Mask) -> dict[str, Any]: ...

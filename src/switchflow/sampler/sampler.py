@@ -17,6 +17,7 @@ from switchflow.sampler.answerable import Unanswered
 from switchflow.sampler.damage import check_columns
 from switchflow.sampler.distribution import Distribution
 from switchflow.sampler.encodings.columns import Given, Target
+from switchflow.sampler.encodings.label import Label
 from switchflow.sampler.encodings.schema import from_json, to_json
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
 from switchflow.sampler.inputs import read_rows
@@ -62,9 +63,18 @@ class Sampler:
         self.flow, self.base, self.record = flow, base, dict(record or {})
         self.targets, self.givens = TargetColumns(targets), ContextColumns(givens)
         self.target_names, self.given_names = self.targets.names, self.givens.names
-        if (len(targets), self.givens.width) != (flow.pieces.dim, flow.context_dim):
+        self.distribution = self._distribution()
+
+    def _distribution(self) -> Distribution:
+        flow = self.flow
+        if (len(self.target_names), self.givens.width) != (flow.pieces.dim, flow.context_dim):
             raise ValueError("the flow's dimensions do not match the columns")
-        self.distribution = Distribution(flow, self.targets, self.givens, BASES[base])
+        return Distribution(flow, self.targets, self.givens, BASES[self.base])
+
+    @property
+    def factors(self) -> Sequence["Sampler"]:
+        """The samplers whose product this is: itself alone, unless some targets are labels."""
+        return [self]
 
     def __repr__(self) -> str:
         return (
@@ -83,7 +93,8 @@ class Sampler:
         Returns:
             An array, (n, d) for one context and (m, n, d) for m. A frame of contexts gives a long
             frame, whose column `row` is the context's row number. A model that was fitted on
-            frames also answers a dictionary, or no context, with a frame.
+            frames also answers a dictionary, or no context, with a frame. With labels among the
+            targets, the array is one of objects.
         """
         n = whole_number(n, "n")
         y, single = self.read_contexts(given)
@@ -174,7 +185,9 @@ class Sampler:
         """Each target's mean, sd, median and central interval, with one row for each context.
 
         A target `mass` has the columns `mass_mean`, `mass_sd`, `mass_median`, `mass_low` and
-        `mass_high`. A row that cannot be answered is left empty, and counted in a `DataWarning`.
+        `mass_high`. One of labels has the likeliest, `species_mode`, and each one's probability,
+        as `species=Gentoo`. A row that cannot be answered is left empty, and counted in a
+        `DataWarning`.
 
         Args:
             given: The contexts.
@@ -281,7 +294,8 @@ class Sampler:
 
     def save(self, path: PathLike) -> None:
         """Write a model file, atomically. `switchflow.load` reads it."""
-        columns = {"targets": to_json(self.targets.columns), "givens": to_json(self.givens.columns)}
+        targets = [c.category if isinstance(c, Label) else c for c in self.targets.columns]
+        columns = {"targets": to_json(targets), "givens": to_json(self.givens.columns)}
         header = {"kind": self.kind, "base": self.base, "record": self.record, **columns}
         write_model(path, header, self.to_arrays())
 

@@ -33,6 +33,8 @@ class Network:
     starts as the identity. `others` are further weights to train with it, such as an embedding's.
     """
 
+    kernel = staticmethod(kernels.run)
+
     def __init__(
         self,
         dim: int,
@@ -87,7 +89,7 @@ class Network:
     def noise(self, batch: Batch) -> Noise:
         """What the network, as it stands, makes of some rows."""
         z = np.empty(batch.residuals.shape[::-1], np.float32)
-        log_det = np.empty_like(z[0])
+        log_det = np.zeros_like(z[0])
         self._run(batch, z, log_det, _NOT_WANTED)
         arrays = z, log_det + batch.log_factors.T, batch.weights
         return Noise(*(array.astype(np.float64, order="C") for array in arrays))
@@ -120,7 +122,7 @@ class Network:
                 z=aligned_zeros(samples, SHARING * splines * TILE),
             )
         room = self._buffers[samples]
-        kernels.run(self._weights, room, batch, self._gradient, kernels.Outputs(*outputs))
+        self.kernel(self._weights, room, batch, self._gradient, kernels.Outputs(*outputs))
 
     def control(self) -> ConditionalControl:
         """The same map as a control, in float64."""

@@ -1,17 +1,18 @@
 """One model in training: its rows, initialisation, network and optimiser."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from switchflow.arrays import Floats
+from switchflow.flow.conditional import ConditionalControl
 from switchflow.kernels.network import Batch
 from switchflow.train.dataset import Dataset, Lots
 from switchflow.train.hyperparameters import Hyperparameters
 from switchflow.train.network import Network
 from switchflow.train.optimizer import Optimizer
-from switchflow.train.rare_labels import RareLabels
+from switchflow.train.rare_labels import RareLabels, widened
 from switchflow.train.switches import initialise
 from switchflow.train.validation import Noise
 from switchflow.workers import ProcessGroup
@@ -47,27 +48,41 @@ class Run:
     ) -> None:
         self.training, self.seed, rng = training, seed, np.random.default_rng(seed)
         some = training[rng.permutation(len(training))[:_INITIALISING_ROWS]]
-        self.start = initialise(some, drift, rng)
-        self.samples = samples or training.samples_needed(self.start.spread)
+        needed = self._initialise(some, drift, rng)
+        self.samples = samples or needed
         self.subsample = self._encode(some[np.arange(len(some))[:_SUBSAMPLE_ROWS]], rng)
         self.rare_labels = RareLabels(training)
         if validation is not None:
             validation = self.rare_labels.as_new(validation)
             self._validate_by(validation.partly_hidden(rng), rng)
         self._unhidden = validation
-        self.network = network or Network(training.x.shape[1], training.givens.width, sizes, rng)
+        self.network = network or self._network(sizes, rng)
         self.parameters = self.network.parameters
         self.optimizer, self.shrink = Optimizer(self.parameters), 0.0
         self.initial, self.best = self.parameters.values.copy(), self.parameters.values.copy()
 
-    def _encode(self, rows: Dataset, rng: np.random.Generator) -> Batch:
-        return rows.partly_hidden(rng).batch(self.start, self.samples, rng)
+    def _initialise(self, rows: Dataset, drift: Floats | None, rng: np.random.Generator) -> int:
+        """Fit the initialisation, and return the samples of dequantisation noise that it needs."""
+        self.start = initialise(rows, drift, rng)
+        return rows.samples_needed(self.start.spread)
 
-    def _validate_by(self, rows: Dataset, rng: np.random.Generator) -> None:
-        self._validation = rows.batch(self.start, self.samples, rng)
+    def _network(self, sizes: Hyperparameters, rng: np.random.Generator) -> Network:
+        return Network(self.training.x.shape[1], self.training.givens.width, sizes, rng)
+
+    def _batch(self, rows: Dataset, rng: np.random.Generator) -> Batch:
+        return rows.batch(self.start, self.samples, rng)
+
+    def _mean_log_det(self, rows: Dataset, rng: np.random.Generator) -> float:
+        """That of the encodings and the initialisation, which a batch leaves out."""
         u, log_jacobian = rows.encoded(rng)
         log_det = log_jacobian + self.start.residuals(u, rows.contexts)[1]
-        self._log_det = np.average(log_det, weights=rows.weights)
+        return float(np.average(log_det, weights=rows.weights))
+
+    def _encode(self, rows: Dataset, rng: np.random.Generator) -> Batch:
+        return self._batch(rows.partly_hidden(rng), rng)
+
+    def _validate_by(self, rows: Dataset, rng: np.random.Generator) -> None:
+        self._validation, self._log_det = self._batch(rows, rng), self._mean_log_det(rows, rng)
 
     def unhide(self) -> None:
         """From now on validate by the rows as the table has them."""
@@ -77,6 +92,22 @@ class Run:
     def rare_classes(self) -> Floats:
         """For each validation row, the classes of its rare labels."""
         return self._validation.contexts @ self.rare_labels.indicators
+
+    def finish(
+        self, noise: Noise, folds: Sequence["Run"], rows: float
+    ) -> tuple[ConditionalControl, Floats]:
+        """The map from noise to the encoded targets, and the NLL of each of the folds' rows.
+
+        Its spread and tails are set by their pooled `noise`.
+        """
+        start, trained = self.start.control, self.network.control()
+        if self.rare_labels.indicators.size:
+            noise, log_c = widened(noise, np.vstack([fold.rare_classes() for fold in folds]))
+            trained = trained.then(self.rare_labels.control(log_c, len(noise.z)))
+        tails, nll = noise.calibrated(rows)
+        if not start.context_dim:
+            start = ConditionalControl.ignoring_context(start.pieces, trained.context_dim)
+        return start.then(trained).then(tails.control(len(noise.z))).pruned().reversed, nll
 
     def batches(self, lots: Lots, size: int, first: int, group: ProcessGroup) -> Iterator[Batch]:
         """This worker's part of each batch of `size` rows, from step `first` on."""

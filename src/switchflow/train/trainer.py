@@ -11,7 +11,6 @@ from switchflow.kernels.threads import in_threads
 from switchflow.train.dataset import Lots
 from switchflow.train.hyperparameters import Hyperparameters
 from switchflow.train.loop import Schedule, optimise
-from switchflow.train.rare_labels import widened
 from switchflow.train.run import Run
 from switchflow.train.validation import EarlyStopping, Noise
 from switchflow.workers import ALONE, ProcessGroup
@@ -134,15 +133,8 @@ class Trainer:
                 for f in self.folds
             ]
         )
-        start, trained_part = model.start.control, model.network.control()
-        if model.rare_labels.indicators.size:
-            noise, log_c = widened(noise, np.vstack([fold.rare_classes() for fold in self.folds]))
-            trained_part = trained_part.then(model.rare_labels.control(log_c, len(noise.z)))
-        tails, nll = noise.calibrated(self.sizes.rows)
-        if not start.context_dim:
-            start = ConditionalControl.ignoring_context(start.pieces, trained_part.context_dim)
-        flow = start.then(trained_part).then(tails.control(len(noise.z)))
-        return flow.pruned().reversed, noise.mean(nll)[0]
+        flow, nll = model.finish(noise, self.folds, self.sizes.rows)
+        return flow, noise.mean(nll)[0]
 
     def state(self) -> dict[str, np.ndarray]:
         """Everything that training changes, for a checkpoint."""

@@ -11,7 +11,7 @@ from switchflow.kernels.network import losses
 from switchflow.train.tails import Tails
 
 # A gain over the initialisation of this many nats per row is believed, however uncertain.
-_CLEAR_GAIN = 0.04
+_CLEAR_GAIN, _CLEAR_LABEL_GAIN = 0.04, 0.004
 _MOST_VALUES = 8_000
 
 
@@ -40,10 +40,12 @@ class Noise(NamedTuple):
     def loss(self) -> tuple[float, float]:
         """The mean training loss and its standard error, or NaN where the network overflowed."""
         with np.errstate(invalid="ignore"):
-            return self.mean(self.nll(losses(self.z)))
+            return self.mean(self.nll(losses(self.z) if len(self.z) else 0 * self.log_det))
 
     def calibrated(self, rows: float) -> tuple[Tails, Floats]:
         """The tails that suit these validation rows, and each row's NLL under them."""
+        if not len(self.z):
+            return Tails(np.inf), -self.log_det[0]
         count = max(_MOST_VALUES // self.z[..., 0].size, 1)
         some = Noise(*(array[..., :: -(-len(self.weights) // count)] for array in self))
         weights = some.weights / some.weights.mean()
@@ -81,7 +83,8 @@ class EarlyStopping:
         # The best of many evaluations beats an exact initialisation a little by chance. On wide
         # bins the initialisation is never exact.
         gain, error = noise.mean(initial_nll - nll)
-        is_real = gain > min(1.7 * error, _CLEAR_GAIN) or len(noise.log_det) > 1
+        clear = _CLEAR_GAIN if len(noise.z) else _CLEAR_LABEL_GAIN
+        is_real = gain > min(1.7 * error, clear) or len(noise.log_det) > 1
         self.trained = self.trained or is_real
         self.best, self.improved = score, True
         return True

@@ -118,6 +118,11 @@ class Graph:
         near = self.log1p(size + x * x / (1 + self.sqrt(1 + x * x)))
         return self.op("Sign", x) * self.where(size > 1e8, self.log(size) + np.log(2), near)
 
+    def ndtr(self, x: Value) -> Value:
+        # The normal distribution function, to float32's 1e-7.
+        erf = self.op("Erf", self.op("Cast", x / 2**0.5, to=TensorProto.FLOAT))
+        return (self.op("Cast", erf, to=TensorProto.DOUBLE) + 1) / 2
+
     def atan2(self, y: Value, x: Value) -> Value:
         rough = self.op("Atan", self.op("Cast", y / x, to=TensorProto.FLOAT))
         angle = self.op("Cast", rough, to=TensorProto.DOUBLE)

@@ -21,6 +21,7 @@ from switchflow.interop.compact import Compact, Submatrix
 from switchflow.interop.onnx.graph import Graph, Value, whole
 from switchflow.sampler.boxed import BoxSampler
 from switchflow.sampler.encodings.columns import NEW_LABEL
+from switchflow.sampler.encodings.label import Label
 from switchflow.sampler.sampler import Sampler
 
 OPSET = 17
@@ -58,7 +59,7 @@ def to_onnx(model: Sampler | Control) -> ModelProto:
         producer_version=version("switchflow"),
     )
     if isinstance(model, Sampler):
-        columns = model.givens.columns
+        columns = *model.targets.columns, *model.givens.columns
         entries = {
             "base": model.base,
             "target_names": model.target_names,
@@ -83,7 +84,8 @@ def _control_graph(control: Control) -> GraphProto:
 def _sampler_graph(model: Sampler) -> GraphProto:
     graph, dim, width = Graph(), len(model.target_names), len(model.given_names)
     noise, given = graph.input(["rows", dim], "noise"), graph.input(["rows", width], "given")
-    size = int(np.clip(_MOST_OFFSETS // max(len(model.flow.coupling), 1), 1, _ROWS_AT_ONCE))
+    features = max(len(factor.flow.coupling) for factor in model.factors)
+    size = int(np.clip(_MOST_OFFSETS // max(features, 1), 1, _ROWS_AT_ONCE))
     both = graph.op("Concat", noise, given, axis=1)
     draws = _by_chunk(both, dim, size, lambda chunk: _draws(model, chunk))
     return graph.finish(draws, ["rows", dim], "draws")
@@ -104,23 +106,33 @@ def _by_chunk(table: Value, dim: int, most: int, work: Callable[[Value], Value])
 
 
 def _draws(model: Sampler, chunk: Value) -> Value:
-    xp, dim = chunk.graph, len(model.target_names)
-    y = [xp.take(chunk, [dim + j]) for j in range(len(model.given_names))]
-    columns = zip(model.givens.columns, y, strict=True)
-    contexts = [part for column, values in columns for part in column.encode(xp, values)]
-    u = _moved(model.flow, xp.take(chunk, range(dim)), contexts)
-    cells, points = (
-        dict(zip(model.given_names, y, strict=True)),
-        [xp.take(u, [j]) for j in range(dim)],
-    )
-    inputs = xp.concat(contexts) if model.targets.reads_context and contexts else None
-    rows = [xp.take(inputs, [i]) for i in range(model.givens.width if inputs else 0)]
-    draws = model.targets.decode_in(xp, points, cells, rows)
-    return xp.where(
-        _defined(model, chunk, y, cells | dict(zip(model.target_names, draws, strict=True))),
-        xp.concat(draws),
-        np.nan,
-    )
+    xp, names = chunk.graph, (*model.target_names, *model.given_names)
+    rows = {name: xp.take(chunk, [j]) for j, name in enumerate(names)}
+    cells = {name: rows[name] for name in model.given_names}
+    contexts = [p for c in model.givens.columns for p in c.encode(xp, cells[c.name])]
+    labels = [column for column in model.targets.columns if isinstance(column, Label)]
+    for label, factor in zip(labels, model.factors, strict=False):
+        cells[label.name] = _code(factor.flow, rows[label.name], contexts)
+        contexts += label.category.encode(xp, cells[label.name])
+    for numbers in model.factors[len(labels) :]:
+        u = _moved(numbers.flow, xp.concat([rows[n] for n in numbers.target_names]), contexts)
+        points = [xp.take(u, [j]) for j in range(len(numbers.target_names))]
+        inputs = xp.concat(contexts) if numbers.targets.reads_context and contexts else None
+        encoded = [xp.take(inputs, [i]) for i in range(numbers.givens.width if inputs else 0)]
+        drawn = numbers.targets.decode_in(xp, points, cells, encoded)
+        cells |= dict(zip(numbers.target_names, drawn, strict=True))
+    defined = _defined(model, chunk, [rows[name] for name in model.given_names], cells)
+    return xp.where(defined, xp.concat([cells[name] for name in model.target_names]), np.nan)
+
+
+def _code(flow: ConditionalControl, noise: Value, contexts: list[Value]) -> Value:
+    """The label whose stretch of the probabilities holds the noise's level."""
+    xp, count = noise.graph, flow.pieces.dim
+    log_odds = _moved(flow, xp.zeros_like(noise) + np.zeros((count, 1)), contexts)
+    odds = xp.exp(log_odds - xp.op("ReduceMax", log_odds, axes=[0]))
+    totals = xp.op("MatMul", np.tri(count), odds)
+    passed = xp.take(totals, range(count - 1)) < xp.take(totals, [count - 1]) * xp.ndtr(noise)
+    return xp.op("ReduceSum", xp.op("Cast", passed, to=TensorProto.DOUBLE), whole([0]))
 
 
 def _moved(flow: ConditionalControl, x: Value, contexts: list[Value]) -> Value:

@@ -19,8 +19,10 @@ from switchflow.kernels.network import Batch
 from switchflow.preprocess.choose import choose_encodings
 from switchflow.sampler.encodings.bijections import Standard
 from switchflow.sampler.encodings.columns import Number
+from switchflow.sampler.encodings.label import refuse_labels
 from switchflow.sampler.sampler import Sampler
 from switchflow.tables.frames import frame_library
+from switchflow.tables.table import Text
 from switchflow.train.dataset import Dataset
 from switchflow.train.hyperparameters import Hyperparameters
 from switchflow.train.loop import Schedule, serial_blas
@@ -67,6 +69,7 @@ def fit_embedding(
         raise ValueError(f"given must have {table.read} rows, like x, not {len(observations)}")
     record = table.account(source.roles.names) | {"frames": frame_library(x)}
     complete = Rows.joined([part.rows for part in source.parts(ALONE)])
+    refuse_labels([n for n, c in complete.columns.items() if isinstance(c, Text)], "fit_embedding")
     rows = Dataset.of(complete, *choose_encodings(table.reservoir.sample(with_rare=True), source))
     held = hold_out(rows, copy_keys(rows, whole_rows=False), len(rows), rng)
     sizes = Hyperparameters.for_table(float((~held).sum()), rows.x.shape[1], effort)

@@ -17,6 +17,7 @@ from switchflow.interop.torch.moving import array, float_type, needs_gradient, p
 from switchflow.interop.torch.weights import Weights, spare_pieces
 from switchflow.sampler.encodings.bijections import Standard
 from switchflow.sampler.encodings.columns import Number, Target
+from switchflow.sampler.encodings.label import refuse_labels
 from switchflow.sampler.encodings.schema import from_json, to_json
 from switchflow.sampler.noise import noise
 from switchflow.sampler.sampler import Sampler
@@ -43,6 +44,7 @@ class Flow(nn.Module):
     def __init__(self, model: Sampler, smoothing: float = SMOOTHING) -> None:
         if not isinstance(model, Sampler):
             raise TypeError(f"Flow takes a Sampler, not a {type(model).__name__}")
+        refuse_labels([c.name for c in model.targets.columns if c.labels], "Flow")
         if not 0 <= smoothing < np.inf:
             raise ValueError(f"smoothing must be zero or a positive number, not {smoothing}")
         super().__init__()

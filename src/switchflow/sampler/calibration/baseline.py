@@ -4,10 +4,35 @@ import numpy as np
 
 from switchflow.arrays import Floats
 from switchflow.sampler.calibration.design import Design
+from switchflow.sampler.encodings.columns import Category
 from switchflow.sampler.encodings.sides import ContextColumns
+from switchflow.sampler.protocol import SamplerLike
 
 _FOLDS = 10
 _PENALTIES = 10.0 ** np.arange(-8, 5)
+
+
+def describe_baseline(model: SamplerLike) -> str:
+    """What `baseline_log_prob` scores, for the report."""
+    are_labels = [bool(column.labels) for column in model.targets.columns]
+    parts = {"the labels' frequencies": any, "a linear-Gaussian model": lambda v: not all(v)}
+    return " and ".join(words for words, holds in parts.items() if holds(are_labels))
+
+
+def baseline_log_prob(model: SamplerLike, x: Floats, y: Floats, design: Design) -> Floats:
+    """Each label by its frequency in the other folds; the numbers given the context and labels."""
+    columns, folds, scores = model.targets.columns, design.folds(_FOLDS), np.zeros(len(x))
+    labels = {j: Category(c.name, c.labels) for j, c in enumerate(columns) if c.labels}
+    for j, column in labels.items():
+        counts = np.zeros((_FOLDS, column.width))
+        np.add.at(counts, cells := (folds, x[:, j].astype(np.int64)), design.shares * len(x))
+        others = counts.sum(axis=0) - counts + 0.5
+        scores += np.log(others / others.sum(axis=1, keepdims=True))[cells]
+    if numbers := [j for j in range(len(columns)) if j not in labels]:
+        givens = ContextColumns([*model.givens.columns, *labels.values()])
+        y = np.hstack([y, x[:, list(labels)]])
+        scores += linear_gaussian_log_prob(x[:, numbers], givens, y, design)
+    return scores
 
 
 def linear_gaussian_log_prob(

@@ -1,18 +1,18 @@
 """`check`: from held-out rows to a `Calibration`."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from switchflow.sampler.calibration import flaws
 from switchflow.sampler.calibration.advice import advise
-from switchflow.sampler.calibration.baseline import linear_gaussian_log_prob
+from switchflow.sampler.calibration.baseline import baseline_log_prob, describe_baseline
 from switchflow.sampler.calibration.context import context_finding
 from switchflow.sampler.calibration.design import Design
 from switchflow.sampler.calibration.flaws import Finding
 from switchflow.sampler.calibration.held_out import LEAST_ROWS, HeldOut
+from switchflow.sampler.calibration.labels import label_finding
 from switchflow.sampler.calibration.ranks import Ranks, rank_rows
 from switchflow.sampler.calibration.report import BINS, LEVELS, Calibration
 from switchflow.sampler.noise import entropy
@@ -74,6 +74,7 @@ def check(
         impossible_rows=held.score.impossible,
         nll=held.nll,
         nll_error=held.nll_error,
+        baseline=describe_baseline(model),
         baseline_nll=held.nll + gain,
         baseline_error=gain_error,
         rank_histograms=np.array([_histogram(column, design) for column in ranks.targets.T]),
@@ -93,16 +94,23 @@ def _findings(
 ) -> tuple[Finding, ...]:
     """The four kinds of test share the chance of a false alarm equally."""
     names, design = model.target_names, held.design
-    targets = map(partial(flaws.target_finding, design=design), names, ranks.targets.T)
+    targets = [
+        label_finding(column, held.x[:, j], ranks.targets[:, j], ranks.shares[j], design)
+        if column.labels
+        else flaws.target_finding(column.name, ranks.targets[:, j], design)
+        for j, column in enumerate(model.targets.columns)
+    ]
     kinds = [[finding.among(len(names)) for finding in targets]]
     kinds.append([flaws.joint_finding(ranks.joint, design)])
     if len(names) > 1:
         kinds.append([flaws.dependence_finding(names, ranks)])
-    if context := context_finding(names, ranks.targets, model.givens, held.y, design, rng):
+    columns = model.targets.columns
+    if context := context_finding(columns, ranks.in_order, model.givens, held.y, design, rng):
         kinds.append([context])
     findings = [finding.among(len(kinds)) for kind in kinds for finding in kind]
     if count := held.score.impossible:
         words = f"the model rules out {count} of the rows, such as values beyond its bounds"
+        words += " or new labels" * bool(ranks.shares)
         findings.append(
             Finding("support", "all targets", 0.0, held.impossible_share, words, "support")
         )
@@ -114,10 +122,10 @@ def _gain_over_baseline(model: SamplerLike, held: HeldOut) -> tuple[float, float
     possible = np.isfinite(held.log_prob)
     if possible.sum() < LEAST_ROWS or not (design := held.design.where(possible)).folds(2).any():
         return np.nan, np.nan
-    baseline = linear_gaussian_log_prob(held.x[possible], model.givens, held.y[possible], design)
+    baseline = baseline_log_prob(model, held.x[possible], held.y[possible], design)
     gains = held.log_prob[possible] - baseline
     # The mass of a point has no units and a density has, so which is larger says nothing.
-    masses = any(not cells.grid for cells in model.targets.bins.values())
+    masses = any(c.bins and not (c.bins.grid or c.labels) for c in model.targets.columns)
     return float(design.mean(gains)), np.nan if masses else design.error(gains)
 
 

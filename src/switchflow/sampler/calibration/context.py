@@ -14,7 +14,7 @@ from scipy.stats import rankdata
 from switchflow.arrays import Floats, Mask
 from switchflow.sampler.calibration.design import Design, mean_zero_p_value
 from switchflow.sampler.calibration.flaws import Finding, polynomials
-from switchflow.sampler.encodings.columns import Given
+from switchflow.sampler.encodings.columns import Given, Target
 from switchflow.sampler.encodings.sides import ContextColumns
 
 _ROWS_PER_FEATURE = 10
@@ -35,7 +35,7 @@ class _Regression(NamedTuple):
 
 
 def context_finding(
-    names: Sequence[str],
+    targets: Sequence[Target],
     ranks: Floats,
     givens: ContextColumns,
     y: Floats,
@@ -67,10 +67,13 @@ def context_finding(
     figures = (
         "50% intervals hold {} of the rows" if is_spread else "{} of the rows lie below the median"
     )
+    target = targets[j // 2]
     words = (
-        f"the model misses how the {('centre', 'spread')[j % 2]} of {names[j // 2]} depends "
+        f"the model misses how the {('centre', 'spread')[j % 2]} of {target.name} depends "
         f"on {fits[i].subject}: {figures.format(most[0])} {most[1]}, and {least[0]} {least[1]}"
     )
+    if target.labels:
+        words = f"the model misses how the labels of {target.name} depend on {fits[i].subject}"
     finding = Finding("context", fits[i].subject, float(p_values.min()), size, words, "context")
     return finding.among(p_values.size)
 

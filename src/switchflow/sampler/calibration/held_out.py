@@ -148,8 +148,8 @@ def _weights(weights: Any, named: dict[str, Any], rows: int) -> Floats:
 def _grouping(model: SamplerLike, sample: Rows) -> Grouping | None:
     own: Any = sample.columns
     table: Table = {GROUP: own[GROUP]} if GROUP in own else {}
-    table |= dict(zip(model.target_names, own["x"].T, strict=True))
-    for column, values in zip(model.givens.columns, own["y"].T, strict=True):
+    columns = *model.targets.columns, *model.givens.columns
+    for column, values in zip(columns, [*own["x"].T, *own["y"].T], strict=True):
         if not column.ignored:
             table[column.name] = as_text(values) if column.labels else values
     return find_groups(replace(sample, columns=table), model.target_names)

@@ -26,7 +26,11 @@ class Ranks:
     """Ranks, scaled to (0, 1).
 
     Attributes:
-        targets: Of each target, (rows, d).
+        targets: Of each target, (rows, d). The commoner a label is among the draws, the nearer its
+            rank is to the middle, on either side.
+        in_order: The same, but with labels in the order of their codes.
+        shares: By the place of each target of labels, their (rows, labels) shares among each row
+            and its draws.
         joint: Of the density, densest first, (rows,): the smallest level whose highest-density
             region holds the row.
         products: The mean over rows of the products of two targets' standardised ranks, (d, d).
@@ -36,6 +40,8 @@ class Ranks:
     """
 
     targets: Floats
+    in_order: Floats
+    shares: dict[int, Floats]
     joint: Floats
     products: Floats
     expected: Floats
@@ -50,6 +56,8 @@ def rank_rows(
     (rows, dim), noise = x.shape, entropy(rng)
     x, ranks, moments = _on_grids(model, x), np.empty((rows, dim + 1)), np.zeros((3, dim, dim))
     excess = np.zeros((0 if design.is_simple else design.clusters.shape[0], dim * (dim - 1) // 2))
+    columns, by_share = model.targets.columns, np.empty((rows, dim))
+    shares = {j: np.empty((rows, len(c.labels))) for j, c in enumerate(columns) if c.labels}
     step = max(_CHUNK_VALUES // (DRAWS * dim), 1)
     with progress("Checking", rows) as advance:
         for start in range(0, rows, step):
@@ -59,13 +67,17 @@ def rank_rows(
             points = np.concatenate([x[part, None], draws.reshape(count, DRAWS, dim)], axis=1)
             quantities = np.dstack([points, -_log_density(model, points, y[part])])
             ranks[part] = _rank_of_first(quantities, rng)
+            for j, own in shares.items():
+                own[part], by_share[part, j] = _rank_by_share(points[:, :, j], own.shape[1], rng)
             if dim > 1:
-                own, beyond = _pair_moments(points, design.shares[part])
-                moments += own
+                sums, beyond = _pair_moments(points, design.shares[part])
+                moments += sums
                 excess += 0 if design.is_simple else design.clusters[:, part] @ beyond
             advance(count)
     products, expected, variance = moments
-    return Ranks(ranks[:, :-1], ranks[:, -1], products, expected, variance / rows, excess)
+    in_order, joint = ranks[:, :-1], ranks[:, -1]
+    targets = np.where([j in shares for j in range(dim)], by_share, in_order)
+    return Ranks(targets, in_order, shares, joint, products, expected, variance / rows, excess)
 
 
 def _on_grids(model: DistributionLike, x: Floats) -> Floats:
@@ -91,6 +103,15 @@ def _log_density(model: DistributionLike, points: Floats, y: Floats) -> Floats:
 def _rank_of_first(values: Floats, rng: np.random.Generator) -> Floats:
     below, level = (values < values[:, :1]).sum(axis=1), (values == values[:, :1]).sum(axis=1)
     return (below + level * rng.random(below.shape)) / values.shape[1]
+
+
+def _rank_by_share(codes: Floats, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """The shares of `count` labels among each row's points, and the first point's rank by them."""
+    # The last place is that of a label which the model never saw.
+    keys = np.arange(len(codes))[:, None] * (count + 1) + codes.astype(np.int64) % (count + 1)
+    shares = np.bincount(keys.ravel(), minlength=len(codes) * (count + 1)) / codes.shape[1]
+    sides = rng.choice([-0.5, 0.5], len(codes))
+    return shares.reshape(-1, count + 1)[:, :-1], 0.5 + sides * _rank_of_first(-shares[keys], rng)
 
 
 def _pair_moments(points: Floats, shares: Floats) -> tuple[Floats, Floats]:

@@ -35,7 +35,9 @@ class Calibration:
         broken_rows: Rows beyond a limit that the fit inferred. They score low, and `nll` has them.
         nll: The mean negative log-likelihood, in nats per row. Lower is better.
         nll_error: Its standard error.
-        baseline_nll: The same for a linear regression with normal errors, cross-validated.
+        baseline: In words, the model to beat: a linear regression with normal errors for numbers,
+            and their frequencies for labels.
+        baseline_nll: Its score, cross-validated.
         baseline_error: The standard error of the difference between the two. NaN where a target
             has point masses, whose scores do not compare with a density.
         rank_histograms: Counts of each target's ranks, (d, 20); flat if the model is right.
@@ -60,6 +62,7 @@ class Calibration:
     broken_rows: int
     nll: float
     nll_error: float
+    baseline: str
     baseline_nll: float
     baseline_error: float
     rank_histograms: Integers
@@ -134,9 +137,8 @@ class Calibration:
         if (loss := self.nll - self.baseline_nll) > np.maximum(
             2 * self.baseline_error, _SLIGHT_LOSS
         ):
-            more.append(
-                f"A linear regression scores better than this model, by {loss:.2f} nats per row."
-            )
+            name = "The baseline" if "labels" in self.baseline else "A linear regression"
+            more.append(f"{name} scores better than this model, by {loss:.2f} nats per row.")
         return [opening, *points, *more, *(f"Next: {step}" for step in self.advice)]
 
     def _scores(self) -> list[str]:
@@ -155,7 +157,7 @@ class Calibration:
         return [
             f"Rows      {', '.join(counts)}",
             f"NLL       {self.nll:.3f} nats per row, standard error {self.nll_error:.3f}",
-            f"Baseline  {self.baseline_nll:.3f} for a linear-Gaussian model; {compared}",
+            f"Baseline  {self.baseline_nll:.3f} for {self.baseline}; {compared}",
         ]
 
     def _table(self) -> list[str]:
