@@ -137,9 +137,35 @@ def test_a_funnel_is_undone_exactly_and_has_the_density_that_it_draws():
     np.testing.assert_allclose(funnel.inverse(moved), u, atol=1e-9)
     assert Funnel.fit(z, np.ones(len(z))) is None
 
-    proposal = Proposal.from_arrays(Proposal(funnel, np.array([[3.0, 0, 0]]), 0.3).to_arrays())
+    flows = funnel, funnel.stretched(2.0), sf.blocks.affine(np.eye(3), [3.0, 0, 0])
+    proposal = Proposal.from_arrays(Proposal(flows, np.array([0.7, 0.2, 0.1]), 0.3).to_arrays())
     draws, log_q = proposal.sample(20_000, rng)
     np.testing.assert_allclose(proposal.log_prob(draws), log_q, atol=1e-6)
     moved, log_det = funnel.forward_and_log_det(draws)
     log_p = stats.norm.logpdf(moved).sum(axis=1) + log_det
     assert np.exp(log_p - log_q).mean() == pytest.approx(1, abs=0.015)
+
+
+def test_the_density_shows_a_neck_that_no_point_has_reached():
+    def draws(z):
+        return np.column_stack([z[:, 0], z[:, 0] + z[:, 1] * np.exp(z[:, 2]), z[:, 2]])
+
+    z = np.random.default_rng(0).normal(size=(600, 3))
+    z = z[z[:, 2] > -1]
+    funnel = Funnel.fit(draws(z), np.ones(len(z)))
+    refined = funnel.refined(draws(z), stats.norm.logpdf(z).sum(axis=1) - z[:, 2])
+    neck = z - [0, 0, 6]
+    assert abs(funnel(draws(neck)) - neck).mean() > 0.5
+    assert abs(refined(draws(neck)) - neck).mean() < 0.01
+
+
+def test_a_curved_ridge_is_followed_to_its_end():
+    def log_likelihood(x):
+        return stats.norm.logpdf(x[:, 1:], x[:, :-1] ** 2, 0.03).sum(axis=1)
+
+    # Given the first parameter, the likelihood is a density of the others.
+    prior = [stats.norm(0.8, 0.15), stats.uniform(-1, 11), stats.uniform(-1, 11)]
+    posterior = sf.from_likelihood(log_likelihood, prior, ess=3_000)
+    assert_evidence(posterior, -2 * np.log(11))
+    x, weights = posterior.points[:2]
+    assert weights @ (x[:, 0] > prior[0].isf(0.01)) == pytest.approx(0.01, abs=0.004)

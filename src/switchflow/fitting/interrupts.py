@@ -23,7 +23,7 @@ class Interrupted(KeyboardInterrupt):
 
     def __str__(self) -> str:
         if self.model is None:
-            return "the fit was stopped before it had a model"
+            return "the run was stopped before it had a model"
         return (
             f"the fit was stopped after {self.model.record['steps']:,} steps; its best model so "
             "far is this exception's `model` (at a prompt, `sys.last_value.model`)"

@@ -16,13 +16,15 @@ MAX_PARETO_K = 0.7
 _PATIENCE, _KEPT_WHILE_HEAVY = 50, 3
 # The standard errors by which later rounds' evidence may exceed that of earlier ones.
 _DRIFT = 2.5
+# The share of the fitted density that goes to the best points, while the power is below 1.
+_AHEAD = 0.3
 
 
 class _Care(NamedTuple):
     """How a proposal is made.
 
     Attributes:
-        enough: The nats within which a Gaussian will do.
+        enough: The nats within which a Gaussian will do, with up to ten parameters.
         tails: The share of the fitted density that goes to its tails.
         wide: The share of the draws that have wide noise.
     """
@@ -53,6 +55,7 @@ class Annealing:
         self._pool, self._matcher = Pool(), Matcher(np.random.default_rng([seed, 1]))
         self._size = self._usual_size = max(1_000, 100 * space.dim)
         self._first_of_result = self._heavy_rounds = 0
+        self._was_heavy = False
 
     @property
     def drawn(self) -> int:
@@ -80,13 +83,20 @@ class Annealing:
             self._size = max(int(grown), self._usual_size)
         self._pool.forget(self.power)
         points = self._pool.points(self.power)
+        if self.power < 1:
+            # The best points so far lead the flow to where the next powers will need it.
+            points = points.mixed(self._pool.points(1.0).truncated(int(wanted / 4)), _AHEAD)
         care = _AT_THE_END if self.power == 1 else _ON_THE_WAY
         if before == 1 and self.estimate.pareto_k > MAX_PARETO_K:
             care = _UNDER_HEAVY_WEIGHTS
-        match = self._matcher.fit(points, care.enough, care.tails, is_same=self.power == before)
-        forecast = (0.96 - care.wide) * float(np.exp(-2 * min(match.divergence, 3)))
-        size = self._size if self.power < 1 else self._final_size(forecast)
-        return Proposal.covering(match.flow, points, care.wide), forecast, size
+        # With many parameters a network costs more and gains less, so it waits until rounds grow.
+        is_keeping_up = self.power < 1 and self._size < 1.5 * self._usual_size
+        enough = care.enough * max(self.space.dim / 10, 1) ** (2 if is_keeping_up else 1)
+        match = self._matcher.fit(points, enough, care.tails, is_same=self.power == before)
+        proposal = Proposal.covering(match.flow, match.funnels, points.untilted(), care.wide)
+        useful = (0.96 - care.wide) * (1 + proposal.shares[0]) / 2
+        forecast = float(useful * np.exp(-2 * min(match.divergence, 3)))
+        return proposal, forecast, self._size if self.power < 1 else self._final_size(forecast)
 
     def _final_size(self, forecast: float) -> int:
         """What is still needed; but while the flow can improve, a part of what has been drawn."""
@@ -102,6 +112,7 @@ class Annealing:
         return int(np.clip(needed, self._usual_size / 2, most))
 
     def add(self, new: Round) -> None:
+        self._was_heavy = self._heavy_rounds > 0 and self.estimate.pareto_k > MAX_PARETO_K
         self.rounds.append(new)
         self._pool.add(new)
         self._first_of_result += _outdated(self.rounds[self._first_of_result :])
@@ -114,7 +125,8 @@ class Annealing:
 
     @property
     def is_done(self) -> bool:
-        return self._has_size and self.estimate.pareto_k <= MAX_PARETO_K
+        """After heavy tails, one good round may be luck."""
+        return self._has_size and self.estimate.pareto_k <= MAX_PARETO_K and not self._was_heavy
 
     @property
     def is_stuck(self) -> bool:
@@ -126,7 +138,7 @@ class Annealing:
             return Control.identity(self.space.dim)
         self._matcher.give_up_funnels()
         points = self._pool.points(self.power)
-        for _ in range(1 if isinstance(proposal.flow, Control) else 2):
+        for _ in range(1 if isinstance(proposal.flows[0], Control) else 2):
             flow = self._matcher.fit(points, _AT_THE_END.enough, tails=0.0, is_same=True).flow
         assert isinstance(flow, Control)
         return flow
@@ -148,6 +160,8 @@ class Annealing:
                 f"the weights are heavy-tailed, with a Pareto k of {self.estimate.pareto_k:.2f} "
                 f"where {MAX_PARETO_K} is allowed; is the likelihood random, or unbounded?"
             )
+        if self._has_size:
+            return "the weights were heavy-tailed, by their Pareto k, until the last round"
         return f"the effective size is {self.estimate.ess:,.0f}, of {self.ess:,.0f}"
 
 

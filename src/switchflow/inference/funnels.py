@@ -9,10 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from switchflow.arrays import Floats
+from switchflow.flow import blocks
 from switchflow.flow.control import Control
 
-_KNOT_LEVELS = (0.15, 0.5, 0.85)
-_ITERATIONS = 6
+_KNOT_LEVELS = (0.1, 0.5, 0.9)
+_MARGINAL_LEVELS = (0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99)
+_ITERATIONS, _GAUSS_NEWTON_STEPS = 6, 10
+_POINTS_PER_UNKNOWN = 3
 _WIDEST_LOG_SCALE = 25.0
 # Nats per point that the scales must gain to be worth trying.
 _LEAST_GAIN = 0.2
@@ -59,6 +62,47 @@ class Funnel:
             return None
         return cls(np.array(driver), knots, matrix, offset, gains, Control.identity(dim))
 
+    @np.errstate(all="ignore")
+    def refined(self, u: Floats, log_density: Floats) -> "Funnel":
+        """By robust least squares on the log density, with any marginal for the driver.
+
+        Weights show the neck only where points have hit it. The density's values at points that
+        missed it say where it lies, and how wide it is.
+        """
+        n, driver = len(u), int(self.driver)
+        others = np.delete(np.arange(self.dim), driver)
+        design, features = np.column_stack([u, np.ones(n)]), _features(u[:, driver], self.knots)
+        marginal = _features(u[:, driver], np.quantile(u[:, driver], _MARGINAL_LEVELS))
+        marginal = np.column_stack([marginal, features[:, 1] ** 2])
+        lines, gains = np.column_stack([self.matrix, self.offset]), self.gains.copy()
+        rows, columns = np.nonzero(lines * (1 - np.eye(*lines.shape)))
+        if n < _POINTS_PER_UNKNOWN * (len(rows) + gains.size):
+            return self
+        # The narrowest hundredth of the points counts as much as the next tenth, or as the rest.
+        weights = 1 / (self._log_scales(u).sum(axis=1).argsort().argsort() + 3 * self.dim)
+        smooth = np.zeros(n)
+        for step in range(_GAUSS_NEWTON_STEPS):
+            log_scales = (features @ gains.T).clip(-_WIDEST_LOG_SCALE, _WIDEST_LOG_SCALE)
+            z = design @ lines.T / np.exp(log_scales)
+            errors = log_density + (z * z / 2 + log_scales)[:, others].sum(axis=1) - smooth
+            roots = np.sqrt(weights / np.hypot(1, errors) if step else weights)
+            by_line = (-z / np.exp(log_scales))[:, rows] * design[:, columns]
+            by_gain = ((z * z - 1)[:, others, None] * features[:, None]).reshape(n, -1)
+            slopes = np.hstack([by_line, by_gain, marginal]) * roots[:, None]
+            gram = slopes.T @ slopes
+            gram += np.diag(1e-9 * np.diag(gram) + 1e-300)
+            change = np.linalg.solve(gram, (roots * errors) @ slopes)
+            if not np.isfinite(change).all():
+                return self
+            line, growth, rest = np.split(change, [len(rows), -marginal.shape[1]])
+            growth = growth.reshape(len(others), -1)
+            # The step is linearised, and so holds only while the scales change little.
+            rate = 1 / max(abs(features @ growth.T).max(), 1)
+            lines[rows, columns] += rate * line
+            gains[others] += rate * growth
+            smooth += marginal @ rest
+        return replace(self, matrix=lines[:, :-1], offset=lines[:, -1], gains=gains)
+
     @property
     def dim(self) -> int:
         return self.control.dim
@@ -66,6 +110,11 @@ class Funnel:
     def is_like(self, other: object) -> bool:
         """Whether the coordinates that both lead to mean the same."""
         return isinstance(other, Funnel) and bool(other.driver == self.driver)
+
+    def stretched(self, factor: float) -> "Funnel":
+        """The funnel whose draws have the driver that much more spread out."""
+        scales = np.where(np.arange(self.dim) == self.driver, 1 / factor, 1.0)
+        return self.then(blocks.affine(np.diag(scales)))
 
     def then(self, other: Control) -> "Funnel":
         return replace(self, control=self.control.then(other))

@@ -171,7 +171,7 @@ def _batch(
 
 
 def _round(space: Space, batch: Arrays, forecast: float) -> Round:
-    proposal = Proposal.from_arrays(batch) if "centres" in batch else FromPrior(space)
+    proposal = Proposal.from_arrays(batch) if "shares" in batch else FromPrior(space)
     u, log_prior = batch["u"], batch["log_prior"]
     log_likelihood = np.full(len(u), -np.inf)
     log_likelihood[log_prior > -np.inf] = batch["values"]

@@ -5,7 +5,7 @@ Maximum likelihood weights the score of point i by p_i / m_i. Here it is weighte
 variate: it keeps the gradient's mean, and takes its variance to zero as q reaches p.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,7 +33,10 @@ _NEW_START = 0.05
 _FAR = 0.3
 # A network that is this much worse than a Gaussian has gone astray, and is given up.
 _LOST = 2.0
-_NECK_SHARE = 0.7
+# Nats by which an untrained funnel may trail the best initialisation, and still be drawn from.
+_PLAUSIBLE = 1.0
+# Nats that a funnel may lose at the held-out points, which seldom reach its neck, to follow that.
+_NECK_SLACK = 0.2
 _INITIALISING_POINTS = 6_000
 _GAUSSIAN_STEPS, _GAUSSIAN_RATE = 12, 0.7
 _LEAST_SPREAD = 1e-13
@@ -41,10 +44,14 @@ _LEAST_SPREAD = 1e-13
 
 @dataclass(frozen=True, eq=False)
 class Match:
-    """A `flow` that takes p to about N(0, I), and KL(p, q) on held-out points."""
+    """A `flow` that takes p to about N(0, I), and KL(p, q) on held-out points.
+
+    `funnels` are untrained ones that fit p fairly well.
+    """
 
     flow: Flow
     divergence: float
+    funnels: Sequence[Funnel] = ()
 
 
 class Matcher:
@@ -61,14 +68,15 @@ class Matcher:
             self._training = None
 
     def fit(self, points: Points, enough: float, tails: float, is_same: bool) -> Match:
-        """A Gaussian if it is within `enough` nats of p, or else the best flow.
+        """A Gaussian if it is close enough to p, or else the best flow.
 
         Args:
+            enough: The nats that a Gaussian may lose.
             tails: The share of a trained flow that goes to p's tails.
             is_same: Whether p is that of the last fit.
         """
         identity = Control.identity(points.u.shape[1])
-        gaussian = _gaussian(points.truncated(), identity)
+        gaussian = _gaussian(points.untilted().truncated(), identity)
         if gaussian.divergence < enough:
             return gaussian
         points = points.with_heavier_tails(tails).truncated()
@@ -87,7 +95,9 @@ class Matcher:
         if not best.divergence < gaussian.divergence + _LOST:
             self._training = None
             return gaussian
-        return gaussian if gaussian.divergence < min(best.divergence, _FAR) else best
+        best = gaussian if gaussian.divergence < min(best.divergence, _FAR) else best
+        funnels = [each for each in promises if promises[each] < promise + _PLAUSIBLE]
+        return replace(best, funnels=[each for each in funnels if isinstance(each, Funnel)])
 
     def _starts(self, points: Points) -> Iterator[Flow]:
         """Regressions to start a network from."""
@@ -96,9 +106,14 @@ class Matcher:
         u, weights = self._thinned(points, points.log_weights / 2)
         start = Initialisation.fit(scaling(u), u[:, :0], weights, drift=np.empty((0, dim)))
         yield _standardised(points, scaling.then(start.control.at(np.empty(0))))
-        necks = points.with_heavier_tails(_NECK_SHARE).log_weights
-        if self._funnels and (funnel := Funnel.fit(*self._thinned(points, necks))):
-            yield _standardised(points, funnel)
+        # Heavier tails would favour a funnel's mouth, where every coordinate is large.
+        plain = points.untilted().truncated()
+        if self._funnels and (funnel := Funnel.fit(*self._thinned(plain, plain.log_weights))):
+            near = plain.typical(0.01)
+            near = near[np.flatnonzero(~near.held_out)[-_INITIALISING_POINTS:]]
+            refined = funnel.refined(near.u, near.log_density)
+            is_sound = _promise(plain, refined) < _promise(plain, funnel) + _NECK_SLACK
+            yield _standardised(plain, refined if is_sound else funnel)
 
     def _thinned(self, points: Points, log_weights: Floats) -> tuple[Floats, Floats]:
         """Fewer of the light points, which cost time and draw knots to them; and new weights."""

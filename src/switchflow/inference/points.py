@@ -14,12 +14,16 @@ _CUT = 6
 
 @dataclass(frozen=True)
 class Points:
-    """Points `u`, with the logs of p / m and of m at each. Those `held_out` are never fitted."""
+    """Points `u`, with the logs of p / m and of m at each. Those `held_out` are never fitted.
+
+    `log_density` is that of p as it was given. It stays as it is when the weights are tilted.
+    """
 
     u: Floats
     log_weights: Floats
     log_mixture: Floats
     held_out: Mask
+    log_density: Floats
 
     def __getitem__(self, rows: np.ndarray) -> "Points":
         return Points(*(array[rows] for array in vars(self).values()))
@@ -27,7 +31,12 @@ class Points:
     def moved(self, flow: Flow) -> "Points":
         """The same in the coordinates that `flow` leads to."""
         u, log_det = flow.forward_and_log_det(self.u)
-        return replace(self, u=u, log_mixture=self.log_mixture - log_det)
+        return replace(
+            self,
+            u=u,
+            log_mixture=self.log_mixture - log_det,
+            log_density=self.log_density - log_det,
+        )
 
     def shares(self, log_weights: Floats) -> Floats:
         """Those weights of the points to fit, summing to 1."""
@@ -47,10 +56,26 @@ class Points:
             self, log_weights=self.log_weights + np.log1p(share * (tilt / (p @ tilt) - 1))
         )
 
-    def truncated(self) -> "Points":
-        """With the few largest weights cut, so that no single point takes over a fit."""
+    def truncated(self, count: int = _CUT) -> "Points":
+        """With the `count` largest weights made equal, so that no single point takes over a fit."""
         ordered = np.sort(self.log_weights[self.log_weights > -np.inf])
-        return replace(self, log_weights=np.minimum(self.log_weights, ordered[-_CUT:][0]))
+        return replace(self, log_weights=np.minimum(self.log_weights, ordered[-count:][0]))
+
+    def untilted(self) -> "Points":
+        """For p as it was given."""
+        return replace(self, log_weights=self.log_density - self.log_mixture)
+
+    def typical(self, beyond: float) -> "Points":
+        """Those in p's densest region that leaves out the share `beyond` of its mass."""
+        weights = normalised(self.log_weights)
+        level = np.quantile(self.log_density, beyond, weights=weights, method="inverted_cdf")
+        return self[self.log_density >= level]
+
+    def mixed(self, other: "Points", share: float) -> "Points":
+        """For p mixed with that `share` of the density that `other` has at the same points."""
+        own, others = (each.log_weights - log_sum(each.log_weights) for each in (self, other))
+        mixture = np.logaddexp(own + np.log1p(-share), others + np.log(share))
+        return replace(self, log_weights=mixture)
 
     def divergences(self, log_q: Floats) -> tuple[float, float]:
         """KL(p, q) on the fitted points and on the held-out ones, each normalised over them."""

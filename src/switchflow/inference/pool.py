@@ -101,7 +101,8 @@ class Pool:
 
     def points(self, power: float) -> Points:
         u, held_out = joined(self._rounds, "u"), joined(self._rounds, "held_out")
-        points = Points(u, self.log_weights(power), self._log_mixture, held_out)
+        log_weights, log_mixture = self.log_weights(power), self._log_mixture
+        points = Points(u, log_weights, log_mixture, held_out, log_weights + log_mixture)
         return points[np.isfinite(self._log_mixture)]
 
 

@@ -1,89 +1,102 @@
-"""What a round's points are drawn from: a flow, fed with wider noise than it was fitted for."""
+"""What a round's points are drawn from: a fitted flow, and guards against what it has missed."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from switchflow.arrays import Floats
+from switchflow.flow import blocks
+from switchflow.flow.control import Control
 from switchflow.flow.model_file import Arrays
-from switchflow.inference.funnels import Flow, flow_of
+from switchflow.inference.funnels import Flow, Funnel, flow_of
 from switchflow.inference.points import Points
 from switchflow.inference.space import Space
-from switchflow.inference.weights import log_sum
+from switchflow.inference.weights import normalised
 from switchflow.sampler.noise import BASES
 
 # Most draws have standard coordinates but for a rare wide one. Some are a little wide in all.
 _RARE, _RARE_SCALE = 0.01, 3.0
-# The share of the draws around each centre, and how many centres there may be.
-_AROUND, _MOST_CENTRES = 0.015, 10
-# A flow has missed a point if the target's density there is this many times its own.
-_MISSED = 10.0
+# The share of the draws that go to each funnel, and to each local Gaussian. The second falls beyond
+# ten parameters, where neighbours say less.
+_FUNNEL_SHARE, _LOCAL_SHARE = 0.1, 0.04
+_STRETCH = 2.0
+_MOST_LOCALS, _NEIGHBOURS_PER_PARAMETER = 4, 6
+# A point stands out if its weight is this many times that of a typical draw from p.
+_STANDS_OUT = 8.0
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """The law that `flow` takes to a defensive mixture of normals (Hesterberg 1995).
+    """A defensive mixture (Hesterberg 1995) of `flows`, each of which takes its part to noise.
 
-    Its wide parts bound the weights where the flow's tails are too light. Its parts at `centres`
-    explore around points that the flow has missed, as in Raftery and Bao (2010).
+    The first is the fitted one. Its noise has wide parts, which bound the weights where its tails
+    are too light. The others are simple, so they reach past the edge of the points seen so far,
+    where a trained flow has learnt to stop.
     """
 
-    flow: Flow
-    centres: Floats
+    flows: tuple[Flow, ...]
+    shares: Floats
     wide_share: float
 
     @classmethod
-    def covering(cls, flow: Flow, points: Points, wide_share: float) -> "Proposal":
-        """With centres at the missed points that add most to the weights' variance."""
-        points = points[points.log_weights > -np.inf]
-        log_q = cls(flow, points.u[:0], wide_share).log_prob(points.u) - points.log_mixture
-        log_p = points.log_weights - log_sum(points.log_weights)
-        missed = np.flatnonzero((log_p - log_q > np.log(_MISSED)) & (log_q > -np.inf))
-        worst = missed[np.argsort((log_q - 2 * log_p)[missed])[:_MOST_CENTRES]]
-        centres = flow(points.u[worst])
-        return cls(flow, centres[abs(centres).max(axis=1) < 1e4], wide_share)
+    def covering(
+        cls, flow: Flow, funnels: Sequence[Funnel], points: Points, wide_share: float
+    ) -> "Proposal":
+        """With `funnels` drawn out into their necks, and Gaussians where `points` are sparse."""
+        local = list(_local_gaussians(points))
+        local_share = _LOCAL_SHARE / max(flow.dim / 10, 1)
+        shares = [_FUNNEL_SHARE] * len(funnels) + [local_share] * len(local)
+        flows = flow, *(each.stretched(_STRETCH) for each in funnels), *local
+        return cls(flows, np.array([1 - sum(shares), *shares]), wide_share)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Proposal":
-        return cls(flow_of(arrays), arrays["centres"], float(arrays["wide_share"]))
+        flows = (
+            flow_of({key.removeprefix(f"flow{k}_"): array for key, array in arrays.items()})
+            for k in range(len(arrays["shares"]))
+        )
+        return cls(tuple(flows), arrays["shares"], float(arrays["wide_share"]))
 
     def to_arrays(self) -> Arrays:
-        own = {"centres": self.centres, "wide_share": np.array(self.wide_share)}
-        return self.flow.to_arrays() | own
+        flows = enumerate(flow.to_arrays() for flow in self.flows)
+        arrays = {f"flow{k}_{name}": array for k, each in flows for name, array in each.items()}
+        return arrays | {"shares": self.shares, "wide_share": np.array(self.wide_share)}
 
     def sample(self, n: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """Draws, and the log density at each."""
-        z, parts = rng.standard_normal((n, self.flow.dim)), self._shares
-        part = rng.choice(len(parts), n, p=parts)
-        z[(part == 0)[:, None] & (rng.random(z.shape) < _RARE)] *= _RARE_SCALE
-        z[part == 1] *= self._all_wide
-        z[part > 1] += self.centres[part[part > 1] - 2]
-        u = self.flow.inverse(z)
+        z = rng.standard_normal((n, self.flows[0].dim))
+        source = rng.choice(len(self.flows), n, p=self.shares)
+        is_wide = rng.random(n) < self.wide_share
+        z[(source == 0) & is_wide] *= self._all_wide
+        z[((source == 0) & ~is_wide)[:, None] & (rng.random(z.shape) < _RARE)] *= _RARE_SCALE
+        u = np.empty_like(z)
+        for k, flow in enumerate(self.flows):
+            u[source == k] = flow.inverse(z[source == k])
+        moved = [flow.forward_and_log_det(u) for flow in self.flows]
         # Far out, rounding may not lead back to z, and would give a point a huge weight.
-        return u, self._log_prob(z, self.flow.forward_and_log_det(u)[1])
+        for k, (back, _) in enumerate(moved):
+            back[source == k] = z[source == k]
+        return u, self._log_prob(moved)
 
     def log_prob(self, u: Floats) -> Floats:
-        return self._log_prob(*self.flow.forward_and_log_det(u))
+        return self._log_prob([flow.forward_and_log_det(u) for flow in self.flows])
 
-    def _log_prob(self, z: Floats, log_det: Floats) -> Floats:
-        with np.errstate(over="ignore", invalid="ignore"):
-            each = np.logaddexp(np.log1p(-_RARE), np.log(_RARE) + _log_ratios(z, _RARE_SCALE))
-            around = self.centres @ z.T - (self.centres**2).sum(axis=1, keepdims=True) / 2
-            parts = np.vstack(
-                [each.sum(axis=1), _log_ratios(z, self._all_wide).sum(axis=1), around]
-            )
-            ratio = np.logaddexp.reduce(parts + np.log(self._shares)[:, None])
-            values = BASES["normal"].log_density(z) + ratio + log_det
-        return np.where(np.isfinite(values), values, -np.inf)
-
-    @property
-    def _shares(self) -> Floats:
-        others = [self.wide_share, *[_AROUND] * len(self.centres)]
-        return np.array([1 - sum(others), *others])
+    @np.errstate(over="ignore", invalid="ignore")
+    def _log_prob(self, moved: Sequence[tuple[Floats, Floats]]) -> Floats:
+        parts = np.array([BASES["normal"].log_density(z) + log_det for z, log_det in moved])
+        z = moved[0][0]
+        rare = np.logaddexp(np.log1p(-_RARE), np.log(_RARE) + _log_ratios(z, _RARE_SCALE))
+        parts[0] += np.logaddexp(
+            np.log1p(-self.wide_share) + rare.sum(axis=1),
+            np.log(self.wide_share) + _log_ratios(z, self._all_wide).sum(axis=1),
+        )
+        parts = np.where(np.isfinite(parts), parts, -np.inf)
+        return np.asarray(np.logaddexp.reduce(parts + np.log(self.shares)[:, None]))
 
     @property
     def _all_wide(self) -> float:
-        return 1 + 1.5 / np.sqrt(self.flow.dim)
+        return 1 + 1.5 / np.sqrt(self.flows[0].dim)
 
 
 @dataclass(frozen=True)
@@ -97,6 +110,29 @@ class FromPrior:
 
     def log_prob(self, u: Floats) -> Floats:
         return self.space.log_prior(u)
+
+
+def _local_gaussians(points: Points) -> Iterator[Control]:
+    """At each of the heaviest points, one shaped by its neighbours (Raftery and Bao 2010).
+
+    At the end of a ridge the neighbours all lie behind, so half of the draws go on beyond it.
+    """
+    points = points.typical(0.001)
+    u, p = points.u, normalised(points.log_weights)
+    if (count := _NEIGHBOURS_PER_PARAMETER * u.shape[1] + 10) > len(u):
+        return
+    scores = u / (np.sqrt(p @ (u - p @ u) ** 2) + 1e-300)
+    cut = normalised(points.truncated(count).log_weights)
+    least = _STANDS_OUT * np.quantile(p, 0.5, weights=cut, method="inverted_cdf")
+    for _ in range(_MOST_LOCALS):
+        if p[centre := p.argmax()] < least:
+            return
+        near = np.argpartition(((scores - scores[centre]) ** 2).sum(axis=1), count - 1)[:count]
+        p[near], offsets = 0, u[near] - u[centre]
+        moments = offsets.T @ offsets / count
+        factor = np.linalg.cholesky(moments + np.diag(1e-9 * np.diag(moments) + 1e-26))
+        whitener = np.tril(np.linalg.inv(factor))
+        yield blocks.affine(whitener, -whitener @ u[centre])
 
 
 def _log_ratios(z: Floats, scale: float) -> Floats:

@@ -67,6 +67,8 @@ def corner(
         for values in (draws, rows):
             values[:, j] += np.random.default_rng(j).uniform(-_BAR, _BAR, len(values))
     edges = [_edges(*each) for each in zip(columns, draws.T, rows.T, point.T, strict=True)]
+    # Resampled draws repeat, and so give rougher contours than their number would.
+    blur = 0.6 * max(n / model.record.get("ess", n), 1) ** 0.25
 
     side = max(1.7 * len(shown), 4.4)
     figure, axes = figures.panels(len(shown), len(shown), (side + 0.4, side + 0.4), sharex="col")
@@ -77,7 +79,7 @@ def corner(
         if i == j:
             _histogram(ax, draws[:, j], rows[:, j], edges[j], j in shares)
         else:
-            _pair(ax, draws[:, [j, i]], rows[:, [j, i]], (edges[j], edges[i]))
+            _pair(ax, draws[:, [j, i]], rows[:, [j, i]], (edges[j], edges[i]), blur)
             ax.set_ylabel("" if j else columns[i].name)
             ax.tick_params(labelleft=not j)
         for true in point:
@@ -141,8 +143,8 @@ def _histogram(ax: Axes, draws: Floats, data: Floats, edges: Floats, as_bars: bo
     ax.set_yticks([])
 
 
-def _pair(ax: Axes, draws: Floats, data: Floats, edges: tuple[Floats, Floats]) -> None:
-    counts = gaussian_filter(np.histogram2d(draws[:, 0], draws[:, 1], edges)[0], 0.6)
+def _pair(ax: Axes, draws: Floats, data: Floats, edges: tuple[Floats, Floats], blur: float) -> None:
+    counts = gaussian_filter(np.histogram2d(draws[:, 0], draws[:, 1], edges)[0], blur)
     ordered = np.sort(counts.ravel())[::-1]
     centres = [(e[1:] + e[:-1]) / 2 for e in edges]
     for share, strength in _REGIONS.items():
