@@ -143,3 +143,17 @@ def test_local_times_follow_the_changes_of_the_clocks():
     zoned = local.tz_localize(ZONE, ambiguous="NaT", nonexistent="NaT")
     seconds = TimeScale("timestamp", ZONE).numbers(Times(local.to_numpy(), "timestamp"), "t")
     assert_array_equal(seconds[zoned.notna()], zoned.dropna().asi8 / 1e6)
+
+
+def test_rows_that_are_near_in_time_are_held_out_together(meter):
+    assert "groups" not in meter.record
+    rows = readings(2_000)
+    spells = np.random.default_rng(1).normal(size=200)
+    rows["load"] += spells[(rows["when"] - rows["when"].min()).dt.days // 7]
+    with pytest.warns(DataWarning, match=r"\d\d stretches of 'when'"):
+        weekly = sf.fit(rows, "when", effort=0.01)
+    rows["load"] -= rows["when"].dt.day_of_week < 5
+    with pytest.warns(DataWarning, match="stretches"):
+        even = sf.fit(rows, "when", effort=0.01)
+    assert weekly.givens.columns[0].cycles == ("day", "week", "year")
+    assert even.givens.columns[0].cycles == ("day", "year")

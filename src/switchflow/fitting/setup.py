@@ -72,7 +72,9 @@ class Setup:
 
 
 def _grouping(source: TableSource, sample: Rows) -> Grouping | None:
-    grouping = None if source.independent else find_groups(sample, source.roles.targets)
+    grouping = (
+        None if source.independent else find_groups(sample, source.roles.targets, source.times)
+    )
     if grouping and grouping.count < 2:
         raise ValueError("every row is in one group, so none can be held out to validate by")
     if grouping and grouping.label:

@@ -20,7 +20,7 @@ from switchflow.data.options import (
 from switchflow.data.rows import Rows
 from switchflow.data.sources import TableSource
 from switchflow.preprocess import shapes
-from switchflow.preprocess.calendar import with_cycles
+from switchflow.preprocess.calendar import with_cycles, without_idle_week
 from switchflow.preprocess.clustered import cluster_indicators
 from switchflow.preprocess.degenerate import is_constant, refuse_degenerate
 from switchflow.preprocess.folding import with_folds
@@ -65,6 +65,8 @@ def choose_encodings(
     rng = np.random.default_rng(0)
     rows = _weighted_rows(weights, rng)
     columns = [given_of(source, name, column, rows) for name, column in y.items()]
+    if grouping:
+        columns = [without_idle_week(column, x | y, list(x)) for column in columns]
     givens = ContextColumns(with_unknown_cells(columns, y, gaps or {}, source.optional) + labels)
     if givens.width > MAX_CONTEXT_WIDTH:
         raise ValueError(

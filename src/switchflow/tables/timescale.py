@@ -15,6 +15,8 @@ from switchflow.tables.table import CellError, Text, Times, as_array
 
 DAY = 86_400
 """In seconds."""
+YEAR = 365.2425
+"""In days."""
 
 _MICRO = 1_000_000
 # From the year 1 to 9999, which Python's own dates span.

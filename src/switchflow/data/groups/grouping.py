@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 
 from switchflow.arrays import Floats, Integers, Mask
-from switchflow.data.groups.neighbours import Likeness, find_likeness
+from switchflow.data.groups.neighbours import Likeness, count_runs, find_likeness
 from switchflow.data.groups.sample import FEW_LEVELS, Sample, point_masses
 from switchflow.data.groups.shared import joint_codes, shared_columns
+from switchflow.data.groups.stretches import find_stretches
 from switchflow.data.hashing import Hashes, hash_rows
 from switchflow.data.rows import Rows
-from switchflow.tables.table import CellError, Column, Text, Times, is_empty, listed
+from switchflow.tables.table import CellError, Column, Text, Times, as_numbers, is_empty, listed
+from switchflow.tables.timescale import TimeScale
 
 GROUP = "\0group"
 """The column of `Rows` that holds the groups which the caller gave."""
 
-_LEAST_RUNS = 24
-# A run is this many times as long as the likeness reaches, so that its ends leak little.
-_RUN_REACHES = 10
 # A column is slow if it keeps its value from one row to the next this often, beyond chance.
 _SLOW = 0.6
 
@@ -48,6 +47,7 @@ class Grouping:
         groups: Of the same.
         period: If groups take turns row by row, how many they are.
         label: A category of the context that tells the caller's groups apart, if there is one.
+        starts: If groups are stretches of time, the values of the shared column that begin one.
     """
 
     shared: tuple[str, ...]
@@ -58,6 +58,7 @@ class Grouping:
     groups: Hashes
     period: int | None = None
     label: str | None = None
+    starts: Floats | None = None
 
     @property
     def count(self) -> int:
@@ -72,6 +73,8 @@ class Grouping:
         """The group of any rows of the table."""
         if self.period:
             return (rows.places % self.period).astype(np.uint64)
+        if self.starts is not None:
+            return _stretch_of(rows, self.shared[0], self.starts)
         keys = _keys(rows, self.shared, self.masses)
         if self.lag is None:
             return keys
@@ -96,19 +99,44 @@ class Grouping:
             return f"{self.count:,} groups"
         if self.period:
             return f"{self.count:,} groups that take turns row by row"
+        if self.starts is not None:
+            return f"{self.count:,} stretches of {listed(self.shared)}"
         if self.lag is None:
             return f"{self.count:,} groups that share their {listed(self.shared, 6)}"
         return f"{self.count:,} runs of neighbouring rows"
 
 
-def find_groups(rows: Rows, targets: Sequence[str]) -> Grouping | None:
+def find_groups(
+    rows: Rows, targets: Sequence[str], times: Mapping[str, TimeScale] | None = None
+) -> Grouping | None:
     """The groups that the caller gave, or those that the rows show; None for independent rows.
 
     Args:
         rows: A sample in the table's order. Cells may be empty.
         targets: The columns to be drawn, which may be all. Rows depend on each other if they are
             alike in these beyond what the other columns explain.
+        times: The scale of each column of dates or times.
     """
+    found = _in_table_order(rows, targets)
+    # Subjects stay whole, whatever the dates of their rows.
+    if found and found.lag is None and not set(found.shared) & set(times or ()):
+        return found
+    for name, time in (times or {}).items():
+        is_clock = time.is_instant and name in rows.columns and name not in targets
+        if is_clock and (starts := find_stretches(rows, targets, name, time)) is not None:
+            groups = _stretch_of(rows, name, starts)
+            return Grouping((name,), groups[:0], 1, rows.places, groups, groups, starts=starts)
+    return found
+
+
+def _stretch_of(rows: Rows, name: str, starts: Floats) -> Hashes:
+    """Rows without a time are dealt out among the stretches."""
+    instants = as_numbers(rows.columns[name], name)
+    dealt, own = rows.places % (len(starts) + 1), starts.searchsorted(instants, side="right")
+    return np.where(np.isnan(instants), dealt, own).astype(np.uint64)
+
+
+def _in_table_order(rows: Rows, targets: Sequence[str]) -> Grouping | None:
     no_masses = np.empty(0, np.uint64)
     if GROUP in rows.columns:
         keys = _keys(rows, [GROUP], no_masses)
@@ -131,7 +159,7 @@ def find_groups(rows: Rows, targets: Sequence[str]) -> Grouping | None:
     if likeness and not shared and _take_turns(sample, likeness):
         period, groups = likeness.lag, (rows.places % likeness.lag).astype(np.uint64)
     elif likeness and (not shared or likeness.crosses(codes)):
-        runs = min(max(len(rows) // (_RUN_REACHES * likeness.reach), _LEAST_RUNS), len(firsts))
+        runs = min(count_runs(len(rows), likeness), len(firsts))
         turn = firsts.argsort().argsort()[codes]
         lag, groups = likeness.lag, (turn * runs // len(firsts)).astype(np.uint64)
     # With the group as a category, new rows can only be of the same groups.

@@ -12,12 +12,15 @@ from scipy import fft
 from switchflow.arrays import Floats, Integers
 from switchflow.data.groups.sample import Sample, standardised
 
-_LEAST_ROWS = 60
+LEAST_ROWS = 60
 _CURVE_ROWS = 30
 # The share of a column's variance that near rows must have in common.
 _LEAST_LIKENESS = 0.22
 _SIGMAS = 5.5
 _MOST_COLUMNS = 64
+_LEAST_RUNS = 24
+# A run is this many times as long as the likeness reaches, so that its ends leak little.
+_RUN_REACHES = 10
 
 
 class Likeness(NamedTuple):
@@ -49,29 +52,34 @@ class Likeness(NamedTuple):
 
 def find_likeness(sample: Sample) -> Likeness | None:
     """How neighbours are alike in what the context does not explain, if they are."""
-    if sample.rows < _LEAST_ROWS or _is_factorial(sample):
+    if sample.rows < LEAST_ROWS or _is_factorial(sample):
         return None
     ordered = {n: c for n, c in sample.columns.items() if not c.is_text and c.is_sorted}
     # Sorting also brings together the rows that tie, whatever their value does to the others.
     tied = [
         n for n, c in ordered.items() if n in sample.context and 2 * len(c.values) < sample.rows
     ]
-    found = _likeness(sample.residuals(labels=tied))
+    found = likeness_of(sample.residuals(labels=tied))
     # Any wiggle of the targets along a sorted column looks like a series. Another context that
     # moves in step with the rows does not.
     if found and not all(column.is_factor for column in ordered.values()):
         others = [name for name in sample.context if not sample.columns[name].is_text]
         ranks = sample.within_labels(sample.ranks(others[:_MOST_COLUMNS]), tied)
-        if not others or not _likeness(standardised(ranks)):
+        if not others or not likeness_of(standardised(ranks)):
             return None
     # A sweep, or rows sorted by two columns, trace one smooth curve for each value of the first.
     for name in sample.context if found else ():
         column = sample.columns[name]
         is_outer = name in ordered or (column.is_text and column.stretches == len(column.values))
         is_long = sample.rows >= _CURVE_ROWS * len(column.values)
-        if is_outer and is_long and not _likeness(sample.residuals_by(name)):
+        if is_outer and is_long and not likeness_of(sample.residuals_by(name)):
             return None
     return found
+
+
+def count_runs(rows: int, likeness: Likeness, reaches: int = _RUN_REACHES) -> int:
+    """Into how many runs to cut that many rows."""
+    return max(rows // (reaches * likeness.reach), _LEAST_RUNS)
 
 
 def _is_factorial(sample: Sample) -> bool:
@@ -82,7 +90,8 @@ def _is_factorial(sample: Sample) -> bool:
     return 2 * np.unique([column.codes for column in context], axis=1).shape[1] > sample.rows
 
 
-def _likeness(columns: Floats) -> Likeness | None:
+def likeness_of(columns: Floats) -> Likeness | None:
+    """How neighbours are alike in some standardised (columns, rows), if they are."""
     rows = columns.shape[1]
     far = max(rows // 48, 4)
     variograms = np.array([_variogram(column, max(rows // 8, 2 * far)) for column in columns])

@@ -152,7 +152,8 @@ def _grouping(model: SamplerLike, sample: Rows) -> Grouping | None:
     for column, values in zip(columns, [*own["x"].T, *own["y"].T], strict=True):
         if not column.ignored:
             table[column.name] = as_text(values) if column.labels else values
-    return find_groups(replace(sample, columns=table), model.target_names)
+    times = {column.name: column.time for column in model.givens.columns if column.time}
+    return find_groups(replace(sample, columns=table), model.target_names, times)
 
 
 def _empty_cells(model: SamplerLike, x: Any, given: Any) -> Counter[str]:

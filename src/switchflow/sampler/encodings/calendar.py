@@ -7,10 +7,8 @@ from switchflow.sampler.encodings.bijections import Array, Bijection, chain_forw
 from switchflow.sampler.encodings.columns import Category, Given
 from switchflow.sampler.encodings.folds import remainder
 from switchflow.sampler.encodings.periodic import PeriodicNumber
-from switchflow.tables.timescale import DAY, TimeScale
+from switchflow.tables.timescale import DAY, YEAR, TimeScale
 
-YEAR = 365.2425
-"""In days."""
 _WEEK = Category("week", ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"))
 # Each cycle's inputs, from days since 1970: two harmonics, or the day of the week.
 CYCLES: dict[str, list[Given]] = {
@@ -65,7 +63,8 @@ class Calendar(Given):
         return blocks
 
     def describe(self) -> str:
-        return f"with the time of {', '.join(self.cycles)}, {self.describe_range()}"
+        cycles = f"with the time of {', '.join(self.cycles)}, " * bool(self.cycles)
+        return cycles + self.describe_range()
 
 
 def _weekday(xp: Any, days: Array) -> Array:
