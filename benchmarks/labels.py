@@ -33,7 +33,11 @@ def read(folder: Path, name: str) -> pd.DataFrame:
 def ours(train: pd.DataFrame, test: pd.DataFrame, target: str) -> float:
     with warnings.catch_warnings(action="ignore"):
         model = sf.fit(train, given=list(train.drop(columns=target)), target=target)
-        return -model.log_prob(test).mean()
+        scores = pd.Series(model.log_prob(test), test.index)
+    # A gap in a column that had none in training is not answered. It scores as its label's share.
+    shares = test[target].map(train[target].value_counts(normalize=True)).astype(float)
+    print(f"{scores.isna().sum()} of {len(test)} rows were not answered")
+    return -scores.fillna(np.log(shares)).mean()
 
 
 def boosting(train: pd.DataFrame, test: pd.DataFrame, target: str) -> float:
