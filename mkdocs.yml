@@ -30,6 +30,7 @@ extra_javascript:
 nav:
   - index.md
   - From a table:
+      - messy-table.md
       - fitting.md
       - predicting.md
       - columns.md

@@ -1,4 +1,8 @@
+import io
+import re
+import runpy
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -6,6 +10,7 @@ import pytest
 
 from tests.cli.running import error, run, table
 from tests.sampler.test_summary import MODEL
+from tests.test_docs import ROOT
 
 
 @pytest.fixture(autouse=True)
@@ -57,3 +62,17 @@ def test_one_context_has_one_row():
 )
 def test_bad_options_are_refused(options, words):
     assert words in error(f"predict model.npz {options}", "kind,other\na,1\n")
+
+
+def test_the_tutorial_s_commands_give_its_table():
+    page = (ROOT / "docs/messy-table.md").read_text()
+    with mock.patch("sys.argv", ["harvest.py"]):
+        runpy.run_path(str(ROOT / "examples/harvest.py"), run_name="__main__")
+    commands = re.findall(r"^switchflow (.*)", page, re.MULTILINE)
+    notes = "".join(run(command).stderr for command in commands)
+    assert len(commands) == 2
+    assert all(note in notes for note in re.findall(r"^note: .*", page, re.MULTILINE))
+    lines = "\n".join(re.findall(r"^\| (.*)\|$", page, re.MULTILINE)).replace(" ", "")
+    shown = pd.read_csv(io.StringIO(lines), sep="|")
+    found = pd.read_csv("intervals.csv")[list(shown)]
+    pd.testing.assert_frame_equal(found, shown, atol=0.2)

@@ -6,6 +6,7 @@ from scipy import stats
 
 from switchflow.sampler.encodings.bins import Bins, PointMass, ValueGrid
 from switchflow.sampler.encodings.columns import Category, Number, Target
+from switchflow.sampler.encodings.folds import Mirror
 from switchflow.tables.table import DataWarning
 from tests.affine import UNIT, affine_sampler
 from tests.models import TARGETS, boxed, labelled, random_contexts, random_sampler
@@ -40,11 +41,21 @@ def test_several_targets_have_nearly_their_exact_figures(dim):
 def test_every_kind_of_target_agrees_with_its_draws(kind):
     model, given = random_sampler(kind), labelled(random_contexts(3))
     draws, summary = model.sample(20_000, given, seed=0)[..., 0], model.summary(given, 0.8)
-    for name, level in {"x0_low": 0.1, "x0_median": 0.5, "x0_high": 0.9}.items():
+    summary = summary.join(model.summary(given, quantiles=0.2))
+    for name, level in {"x0_low": 0.1, "x0_q0.2": 0.2, "x0_median": 0.5, "x0_high": 0.9}.items():
         value = summary[name].to_numpy()[:, None]
         assert ((draws < value - 1e-9).mean(axis=1) < level + 0.015).all()
         assert ((draws <= value + 1e-9).mean(axis=1) > level - 0.015).all()
     assert (abs(summary["x0_mean"] - draws.mean(axis=1)) <= 0.05 * draws.std(axis=1) + 1e-3).all()
+
+
+def test_quantiles_are_exact_far_from_a_bound_and_folded_near_it():
+    target = Target("x", UNIT, None, 0.0, None, Mirror(0.0, None, 1e3))
+    found = affine_sampler([[1]], 1, targets=[target]).summary([0.0, 8.0], quantiles=0.05)[
+        "x_q0.05"
+    ]
+    assert found[0] == pytest.approx(stats.halfnorm.ppf(0.05), abs=0.005)
+    assert found[1] == pytest.approx(stats.norm.ppf(0.05, 8))
 
 
 def test_a_periodic_target_s_interval_runs_through_zero():

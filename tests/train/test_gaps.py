@@ -65,7 +65,7 @@ def test_an_optional_cell_may_be_empty_or_absent(model):
 def test_a_gap_that_was_never_seen_names_the_keyword(model):
     with pytest.raises(ValueError, match=r"row 0, column 'full'.*optional="):
         model.sample(1, ZERO | {"full": None})
-    with pytest.raises(ValueError, match="column 'told': inf is not finite"):
+    with pytest.raises(ValueError, match="column 'told': the cell is not finite"):
         model.sample(1, ZERO | {"told": np.inf})
     with pytest.warns(DataWarning, match="1 of 2 rows were not scored.*1 in 'full'"):
         scores = model.log_prob([0.0, 0.0], ZERO | {"full": [0.0, None], "told": None})

@@ -11,6 +11,7 @@ from switchflow.arrays import Floats, Integers, Mask
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.kernels.threads import for_each_chunk
 from switchflow.sampler.encodings.bijections import chain_forward
+from switchflow.sampler.encodings.folds import ends
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
 from switchflow.sampler.line import Line
 from switchflow.sampler.noise import BLOCK, Base, noise
@@ -99,17 +100,33 @@ class Distribution:
 
     def quantile(self, q: Floats, y: Floats) -> Floats:
         """The (m, len(q), d) quantiles of each target."""
+        if self.dim == 1 and self.targets.folds:
+            out, rows = np.empty((len(y), len(q), 1)), 1 + BLOCK // max(len(q), 1)
+            levels = self._within_bins(q)
+            return _by_chunk(lambda y, _: self._folded_quantiles(levels, y), y, y, out, rows)
         if self.dim == 1:
-            # A flow on the line is increasing, so it takes quantiles to quantiles.
-            # A level at a bin's very top belongs to that bin, whichever way it was rounded.
-            levels = q * (1 - 1e-9) if self.targets.bins else q
-            if self.targets.folds:
-                out, rows = np.empty((len(y), len(q), 1)), 1 + BLOCK // max(len(q), 1)
-                return _by_chunk(lambda y, _: self._folded_quantiles(levels, y), y, y, out, rows)
-            return self.push(self.base.quantile(levels)[:, None], y)
+            return self.unfolded_quantile(q, y)
         z, ranks = self._marginal_noise(), np.ceil(q * MARGINAL_DRAWS).astype(np.int64) - 1
         out = np.empty((len(y), len(q), self.dim))
         return _by_chunk(lambda y, _: np.sort(self.push(z, y), axis=1)[:, ranks], y, y, out, 8)
+
+    def unfolded_quantile(self, q: Floats, y: Floats) -> Floats:
+        """Those of a single target but for its fold: an increasing flow keeps quantiles."""
+        return self.push(self.base.quantile(self._within_bins(q))[:, None], y)
+
+    def _within_bins(self, q: Floats) -> Floats:
+        """A level at a bin's very top belongs to that bin, whichever way it was rounded."""
+        return q * (1 - 1e-9) if self.targets.bins else q
+
+    def folded_share(self, y: Floats) -> Floats:
+        """The mass of a single target that its fold moves, at each context."""
+        interval = np.array(ends(self.targets.folds.by_column[0]))[:, None]
+
+        def share(y: Floats, _: Floats) -> Floats:
+            line = Line(self.flow, self.base, None, self.givens.encode(y))
+            return 1 - line.mass(*interval.repeat(len(y), axis=1))
+
+        return _by_chunk(share, y, y, np.empty(len(y)), self._chunk(True))
 
     def _push(
         self, source: Callable[[int, int], Floats], y: Floats, n: int, start: int, stop: int

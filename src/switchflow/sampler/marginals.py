@@ -16,30 +16,41 @@ from switchflow.sampler.summary import Marginal, Request, marginal_of
 _VALUES_AT_ONCE = 2**16
 # Draws that span fewer steps of a grid than this leave too much of its moments to chance.
 _FEW_STEPS = 12
+# A fold is ignored where it moves less than this share of the mass beyond the outermost level.
+_NEGLIGIBLE = 0.01
 
 
 def marginals(model: Distribution, y: Floats, request: Request) -> list[Marginal]:
     """Of every target that is a number. A single one without a fold has exact quantiles."""
-    targets, levels = model.targets, request.levels
-    is_exact = model.dim == 1 and not targets.folds
-    if is_exact and not request.moments:
-        unknown = np.full(len(y), np.nan)
-        return [Marginal(unknown, unknown, model.quantile(levels, y)[..., 0])]
-    z = even_noise(model.base, request.count(model.dim), model.dim)
+    if model.dim > 1:
+        return _from_draws(model, y, request)
+    levels, folds = request.levels, model.targets.folds
+    if request.moments:
+        [found] = _from_draws(model, y, request)
+        return [found if folds else found._replace(quantiles=model.quantile(levels, y)[..., 0])]
+    # Most contexts lie so far from a bound that hardly any of their mass is folded.
+    quantiles = model.unfolded_quantile(levels, y)[..., 0]
+    if folds:
+        near = model.folded_share(y) > _NEGLIGIBLE * request.tail
+        quantiles[near] = _from_draws(model, y[near], request)[0].quantiles
+    return [Marginal(unknown := np.full(len(y), np.nan), unknown, quantiles)]
+
+
+def _from_draws(model: Distribution, y: Floats, request: Request) -> list[Marginal]:
+    columns, z = model.targets.columns, even_noise(model.base, request.count(model.dim), model.dim)
+    is_countable = model.dim == 1 and not isinstance(columns[0], PeriodicTarget)
 
     def of_chunk(y: Floats) -> list[Marginal]:
-        draws = np.moveaxis(model.push(z, y), 2, 0)
-        found = [
-            marginal_of(column, np.ascontiguousarray(values), levels)
-            for column, values in zip(targets.columns, draws, strict=True)
-            if not column.labels
-        ]
-        if model.dim == 1 and targets.bins and not isinstance(targets.columns[0], PeriodicTarget):
+        draws, edges = np.empty((model.dim, len(y), len(z))), np.arange(len(y) + 1) * len(z)
+        if len(y):
+            model.decoded(np.tile(z, (len(y), 1)), y, edges, draws.reshape(model.dim, -1).T)
+        pairs = zip(columns, draws, strict=True)
+        found = [marginal_of(c, values, request.levels) for c, values in pairs if not c.labels]
+        if is_countable and columns[0].bins and request.moments:
             _count_masses(model, y, draws[0], found[0])
         return found
 
-    found = in_chunks(of_chunk, y, max(_VALUES_AT_ONCE // z.size, 1))
-    return [found[0]._replace(quantiles=model.quantile(levels, y)[..., 0])] if is_exact else found
+    return in_chunks(of_chunk, y, max(_VALUES_AT_ONCE // z.size, 1))
 
 
 def in_chunks(work: Callable[[Floats], Sequence[Marginal]], y: Floats, size: int) -> list[Marginal]:

@@ -358,9 +358,11 @@ class Sampler:
 
     def _refuse(self, y: Floats) -> None:
         if (unusable := self.givens.unusable(y)).any():
-            refuse_cells(unusable & np.isinf(y), y, self.given_names, "is not finite")
             row, j = np.argwhere(unusable)[0]
-            raise CellError(row, self.given_names[j], _NOT_OPTIONAL)
+            problem = (
+                "the cell is not finite, or no number" if np.isinf(y[row, j]) else _NOT_OPTIONAL
+            )
+            raise CellError(row, self.given_names[j], problem)
         self.refuse_undefined(y)
 
     def _warn_of_guesses(self, y: Floats, answered: Mask | None = None) -> None:

@@ -58,10 +58,14 @@ class Request:
             raise ValueError(f"quantiles must list each level once, not {levels}")
         return cls(tuple(names), levels, False, draws)
 
+    @property
+    def tail(self) -> float:
+        """The mass beyond the outermost level."""
+        return float(min(self.levels.min(), 1 - self.levels.max()))
+
     def count(self, targets: int) -> int:
         """The draws to take for that many targets: a power of two, as Sobol points need."""
-        tail = min(self.levels.min(), 1 - self.levels.max())
-        wanted = self.draws or np.clip(_TAIL_DRAWS / tail, DRAWS[targets > 1], 2**16)
+        wanted = self.draws or np.clip(_TAIL_DRAWS / self.tail, DRAWS[targets > 1], 2**16)
         return 2 ** int(np.ceil(np.log2(wanted)))
 
     def statistics(self, marginal: Marginal) -> dict[str, Floats]:
