@@ -96,7 +96,7 @@ def infer(
     def stage() -> Stage:
         batches, rng = kept.calls.rounds, np.random.default_rng([fixed, 3, len(kept.calls.rounds)])
         known = Simulations.joined([table, simulations_of(kept.calls)] if batches else [table])
-        has_flow = batches and "centres" in batches[-1]
+        has_flow = batches and "shares" in batches[-1]
         proposal = Proposal.from_arrays(batches[-1]) if has_flow else FromPrior(space)
         return Stage(space, rows, known, proposal, rng)
 
