@@ -90,6 +90,7 @@ def corner(
         ax.set_xlabel(columns[j].name if i == len(shown) - 1 else "")
         if not (columns[i].time or columns[j].time):
             ax.locator_params(nbins=4)
+            ax.tick_params(axis="x", labelrotation=45)
         figures.mark_times(ax.xaxis, columns[j], most=5)
         if i != j:
             figures.mark_times(ax.yaxis, columns[i], most=5)
