@@ -82,7 +82,10 @@ class ConditionalProblem(Problem):
         def phi(z: Floats) -> Any:
             return self.target(np.hstack([np.tile(context, (len(z), 1)), z]))[:, self.given :]
 
-        return TargetMap(phi, self._noise)
+        section = TargetMap(phi, self._noise)
+        # In float32, finding the step anew would take most of the calls to phi.
+        section.step = self.target.step
+        return section
 
 
 def conditional(control: Control, given: int) -> ConditionalControl:

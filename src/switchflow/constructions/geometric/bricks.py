@@ -35,8 +35,6 @@ from switchflow.constructions.geometric.image import Bricks, Frame, Image
 from switchflow.constructions.geometric.spacing import Grid, Spacing
 from switchflow.constructions.problem import Problem, require_room
 from switchflow.flow import Control, blocks, concatenate
-from switchflow.maps.domain import Domain
-from switchflow.maps.target import TargetMap
 
 MOST_PIECES = 3_000_000
 """Beyond this, rounding in the raw pieces undoes what a finer grid gains."""
@@ -54,7 +52,7 @@ class Bricklayer:
 
     def __init__(self, problem: Problem, own: Integers, absolute: bool) -> None:
         self.problem, self.moving = problem, len(own)
-        self.axes, self.target = _block(problem.target, own)
+        self.axes, self.target = problem.target.block(own)
         self.dim, target, domain = len(self.axes), self.target, self.target.domain
         self._spacings = [Spacing.of(domain, axis) for axis in range(self.dim)]
         drawn, mass = problem.density.sample(2**14, problem.seed)
@@ -185,37 +183,6 @@ class Bricklayer:
             images[:, axis], step = knots, step * cells
             shears += [blocks.along_axis(knots, images, axis=axis)] if cells > 1 else []
         return concatenate(shears)
-
-
-def _block(target: TargetMap, own: Integers) -> tuple[Integers, TargetMap]:
-    """The axes `own` and then their context, and the map on those that moves `own` alone."""
-    domain, moving = target.domain, len(own)
-    # Which box of a union a point is in depends on every axis.
-    context = target.parents(own) if domain.is_box else np.setdiff1d(np.arange(domain.dim), own)
-    axes = np.concatenate([own, context])
-    if moving == domain.dim:
-        return axes, target
-
-    def whole(x: Floats) -> Floats:
-        points = np.tile(target.probes[0], (len(x), 1))
-        points[:, axes] = x
-        return points
-
-    def phi(x: Floats) -> Floats:
-        return np.hstack([target(whole(x))[:, own], x[:, moving:]])
-
-    def jacobian(x: Floats) -> Floats:
-        slopes = target.jacobian(whole(x))[:, axes][:, :, axes]
-        slopes[:, moving:] = np.eye(len(axes))[moving:]
-        return slopes
-
-    def inverse(y: Floats) -> Floats:
-        return target.inverse(whole(y))[0][:, axes]
-
-    # The whole map's inverse is the block's only if nothing else moves.
-    invertible = target.given_inverse is not None and np.delete(target.fixed, own).all()
-    given = None if target.given_jacobian is None else jacobian, inverse if invertible else None
-    return axes, TargetMap(phi, Domain(domain.boxes[:, axes]), *given)
 
 
 def _matched(
