@@ -1,7 +1,7 @@
 """How far a flow is from a map: in L^p, and between the pushforwards in total variation."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from switchflow.maps.domain import Domain, Function, Seed
 from switchflow.maps.target import TargetMap
 
 POINTS = 2**15
+# The share by which the pieces, run one by one, may err more than the look-up without a report.
+_VISIBLE = 0.02
 
 MoveBack = Callable[[Floats], tuple[Floats, Floats]]
 
@@ -94,17 +96,23 @@ class Yardstick:
             )
         errors = self._errors(control, control, control.inverse_and_log_det)
         back = _one_by_one(control.reversed)
-        if not self._rounding_matters(control, back, errors.tv):
+        if not self._drifts(control, back, errors.tv):
             return errors
-        forward = _one_by_one(control)
-        raw = self._errors(control, lambda x: forward(x)[0], back)
-        ways, worst = (asdict(errors), asdict(raw)), {"p": self.p, "sup": max(errors.sup, raw.sup)}
-        for name in "lp", "tv", "lp_domain":
+        # Millions of pieces take a minute over all the points, so a share of them goes first.
+        rows, forward = slice(int(min(64 / max(errors.tv, 1e-9), 8192))), _one_by_one(control)
+        if self._fills_less(control, back, errors, rows):
+            tv, stderr = max((errors.tv, errors.tv_stderr), self._tv(back))
+            errors = replace(errors, tv=tv, tv_stderr=stderr)
+        if not self._lands_farther(control, forward, errors, rows):
+            return errors
+        raw = self._errors(control, lambda x: forward(x)[0], control.inverse_and_log_det)
+        ways, worst = (asdict(errors), asdict(raw)), {"sup": max(errors.sup, raw.sup)}
+        for name in "lp", "lp_domain":
             pairs = [(way[name], way[f"{name}_stderr"]) for way in ways]
             worst[name], worst[f"{name}_stderr"] = max(pairs)
-        return Errors(**worst)
+        return replace(errors, **worst)
 
-    def _rounding_matters(self, control: Control, back: MoveBack, tv: float) -> bool:
+    def _drifts(self, control: Control, back: MoveBack, tv: float) -> bool:
         """Whether the pieces, run one by one, could have errors that differ from the look-up's.
 
         Cells are about tv / 3 wide, and a drift of a share of one adds four times that share to TV.
@@ -112,6 +120,22 @@ class Yardstick:
         y = self._cloud.y[:: max(len(self._cloud.y) // 128, 1)]
         drift = abs(back(y)[0] - control.inverse(y)) / self.target.domain.widths
         return bool(np.quantile(drift.max(axis=1), 0.75) > max(0.003 * tv**2, 1e-12))
+
+    def _fills_less(self, control: Control, back: MoveBack, errors: Errors, rows: slice) -> bool:
+        """Whether, on these points, the pieces add visibly to the look-up's TV error."""
+        more = self._unfilled(back, rows) - self._unfilled(control.inverse_and_log_det, rows)
+        visible = max(errors.tv_stderr, _VISIBLE * errors.tv)
+        return not np.mean(self._cloud.weights[rows] * more) <= visible
+
+    def _lands_farther(self, control: Control, run: MoveBack, errors: Errors, rows: slice) -> bool:
+        """The same for the L^p error."""
+        x, y, weights = self._cloud.x[rows], self._cloud.y[rows], self._cloud.weights[rows]
+        with np.errstate(all="ignore"):
+            raw, looked_up = (
+                np.mean(weights * (np.linalg.norm(moved - y, axis=1) / errors.lp) ** self.p)
+                for moved in (run(x)[0], control(x))
+            )
+        return not raw <= looked_up + _VISIBLE * self.p
 
     def _errors(self, control: Control, move: Move, back: MoveBack) -> Errors:
         distances, worst = self._distances(control, move, back)
@@ -136,10 +160,13 @@ class Yardstick:
 
         The integrand is bounded, so a strip adds no more than twice its own mass.
         """
-        origins, log_det = back(self._cloud.y)
+        return self._cloud.mean(self._unfilled(back, slice(None)))
+
+    def _unfilled(self, back: MoveBack, rows: slice) -> Floats:
+        origins, log_det = back(self._cloud.y[rows])
         with np.errstate(all="ignore"):
-            filled = np.nan_to_num(np.exp(self.density.log(origins) + log_det - self._pushed))
-        return self._cloud.mean(2 * (1 - np.minimum(filled, 1)))
+            filled = np.nan_to_num(np.exp(self.density.log(origins) + log_det - self._pushed[rows]))
+        return 2 * (1 - np.minimum(filled, 1))
 
 
 def _one_by_one(control: Control) -> MoveBack:
