@@ -113,10 +113,10 @@ def measure_accuracy() -> None:
         store.record("geometric-checks", name, {"pieces": len(built.control)} | figures)
 
 
-def seconds(work: Callable, *arguments: object) -> float:
-    """The least of three runs."""
+def seconds(work: Callable, *arguments: object, runs: int = 3) -> float:
+    """The least CPU time of some runs."""
     times = []
-    for _ in range(3):
+    for _ in range(runs):
         start = time.process_time()
         work(*arguments)
         times.append(time.process_time() - start)
@@ -134,10 +134,10 @@ def peak_megabytes(work: Callable, *arguments: object) -> float:
 def measure_timing() -> None:
     for name in TIMED:
         case, figures = CASES[name], {}
-        for label, pieces in ("small", 100_000), ("large", 1_000_000):
-            figures[f"{label}_seconds"] = seconds(case.build, pieces)
-            figures[f"{label}_megabytes"] = peak_megabytes(case.build, pieces)
         control, x = case.build(100_000).control, Domain(case.domain).points(TIMED_POINTS)
+        for label, pieces in ("small", 100_000), ("large", 1_000_000):
+            figures[f"{label}_seconds"] = seconds(case.build, pieces, runs=1)
+            figures[f"{label}_megabytes"] = peak_megabytes(case.build, pieces)
         fused, plain = seconds(control, x), seconds(flow, control.program, x, False)
         figures |= {"fused_ns": 1e9 * fused / len(x), "plain_ns": 1e9 * plain / len(x)}
         figures["gain"] = plain / fused
@@ -202,14 +202,15 @@ is a few percent, and about a tenth for the TV of `henon`.
 
 ## Speed
 
-{machine}Times are CPU times, the least of three runs, with the kernels compiled.
-Building is the whole of `construct`, with its checks and measurement. Memory is the peak that
+{machine}Times are CPU times, with the kernels compiled.
+Building is one whole `construct`, with its checks and measurement. Memory is the peak that
 `tracemalloc` sees.
 
 {table("geometric-timing", TIMED, building)}
 
-Evaluation is per point, for {TIMED_POINTS:,} points through a budget of 100,000 pieces. The
-difference is in any coordinate, and is the rounding of the long chain of single pieces.
+Evaluation is per point, for {TIMED_POINTS:,} points through a budget of 100,000 pieces, and the
+least of three runs. The difference is in any coordinate, and is the rounding of the long chain of
+single pieces.
 
 {table("geometric-timing", TIMED, running)}
 """)

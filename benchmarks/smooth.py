@@ -7,7 +7,7 @@ With no argument every part runs. The others' stored figures are kept.
 
 import platform
 import sys
-import timeit
+import time
 from collections.abc import Callable
 from functools import partial
 from itertools import product
@@ -116,22 +116,27 @@ def samplers() -> None:
         store.record("smooth", f"density {name} {given}", figures | {"contexts": len(errors)})
 
 
+def with_seconds(work: Callable) -> tuple:
+    started = time.process_time()
+    return work(), time.process_time() - started
+
+
 def timed() -> None:
     sf.construct(maps.tri, [(0, 1)] * 2, "ridge", pieces=64)  # compiles the kernels
     for name in ("tri", "chain 16"):
         build = partial(sf.construct, *CASES[name][:2], "ridge", tol=0.02)
-        store.record("smooth", f"time ridge {name}", {"seconds": timeit.timeit(build, number=1)})
+        store.record("smooth", f"time ridge {name}", {"seconds": with_seconds(build)[1]})
     models = {}
     for name, given in SAMPLERS:
-        started = timeit.default_timer()
-        model = sf.from_density(getattr(densities, name), densities.BOXES[name], given)
-        models[f"{name} {given}"] = model, timeit.default_timer() - started
+        build = partial(sf.from_density, getattr(densities, name), densities.BOXES[name], given)
+        models[f"{name} {given}"] = with_seconds(build)
     y = np.random.default_rng(0).random((2000, 1))
-    x, started = models["two_modes 1"][0].sample(1, y, seed=0)[:, 0], timeit.default_timer()
-    models["fitted"] = sf.fit(x, given=y), timeit.default_timer() - started
+    x = models["two_modes 1"][0].sample(1, y, seed=0)[:, 0]
+    sf.fit(x, given=y, effort=0.02)  # compiles the kernels
+    models["fitted"] = with_seconds(partial(sf.fit, x, given=y))
     for name, (model, seconds) in models.items():
         draw = partial(model.sample, 2**18, [0.5] * len(model.given_names), 0)
-        each = min(timeit.repeat(draw, number=1, repeat=4)) / 2**18 * 1e9
+        each = min(with_seconds(draw)[1] for _ in range(4)) / 2**18 * 1e9
         figures = {"seconds": seconds, "ns": each, "pieces": len(model.flow.pieces)}
         store.record("smooth", f"time draw {name}", figures)
     machine = f"machine {platform.machine()} {platform.system()}"
@@ -215,8 +220,9 @@ def timings(stored: dict) -> str:
         rows.append([label, f"{found['seconds']:.1f}", f"{found['pieces']:,.0f}", *speeds])
     tri, chain = (stored[f"time ridge {name}"]["seconds"] for name in ("tri", "chain 16"))
     return (
-        f"On {machines[0][0].removeprefix('machine ')} with {machines[0][1]['threads']:.0f} "
-        f'threads, kernels compiled. `construct(method="ridge", tol=0.02)`, with its measurements, '
+        f"CPU times on {machines[0][0].removeprefix('machine ')}, with a thread count of "
+        f"{machines[0][1]['threads']:.0f} and the kernels compiled. "
+        '`construct(method="ridge", tol=0.02)`, with its measurements, '
         f"takes {tri:.1f} s on tri and {chain:.1f} s on chain 16. Draws are the best of four calls "
         "for 262,144 at one context.\n\n"
         + table(["Sampler", "Build, s", "Pieces", "ns a draw", "ns a draw and piece"], rows)
