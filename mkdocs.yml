@@ -37,6 +37,7 @@ nav:
       - gaps.md
       - dates.md
       - labels.md
+      - joint.md
       - dependent-rows.md
       - checking.md
       - pictures.md
@@ -64,6 +65,7 @@ nav:
   - Benchmarks:
       - benchmarks/fitting.md
       - benchmarks/scale.md
+      - benchmarks/joint.md
       - benchmarks/likelihood.md
       - benchmarks/simulator.md
       - benchmarks/adapters.md

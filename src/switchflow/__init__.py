@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from switchflow.constructions.conditional import from_density as from_density
     from switchflow.constructions.convergence import convergence as convergence
     from switchflow.fitting.fit import fit as fit
+    from switchflow.fitting.joint import fit_joint as fit_joint
     from switchflow.flow import blocks as blocks
     from switchflow.flow.control import Control as Control
     from switchflow.inference.evaluation import CallError as CallError
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from switchflow.maps.error import measure as measure
     from switchflow.maps.rearrangement import knothe_rosenblatt as knothe_rosenblatt
     from switchflow.sampler.calibration import check as check
+    from switchflow.sampler.joint.sampler import JointSampler as JointSampler
     from switchflow.sampler.loading import load as load
     from switchflow.sampler.posterior import Posterior as Posterior
     from switchflow.sampler.sampler import Sampler as Sampler
@@ -30,6 +32,7 @@ _HOMES = {
     "Control": "flow.control",
     "NotConverged": "inference.likelihood",
     "Posterior": "sampler.posterior",
+    "JointSampler": "sampler.joint.sampler",
     "Sampler": "sampler.sampler",
     "SimulatedPosterior": "sampler.simulated",
     "blocks": "flow",
@@ -37,6 +40,7 @@ _HOMES = {
     "construct": "constructions.choice",
     "convergence": "constructions.convergence",
     "fit": "fitting.fit",
+    "fit_joint": "fitting.joint",
     "from_density": "constructions.conditional",
     "from_likelihood": "inference.likelihood",
     "from_map": "constructions.compiled",

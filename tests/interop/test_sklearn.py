@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from switchflow.interop.sklearn import FlowClassifier, FlowRegressor
+from switchflow.interop.sklearn import FlowClassifier, FlowImputer, FlowRegressor
 
 NO_DENSITY = "the target is an exact affine function of X, and so has no density"
 NOT_APPLICABLE = {
@@ -19,13 +19,16 @@ NOT_APPLICABLE = {
 
 
 def not_applicable(estimator):
+    if isinstance(estimator, FlowImputer):
+        return {}
     has_density = isinstance(estimator, FlowRegressor)
     return {name: why for name, why in NOT_APPLICABLE.items() if has_density or why != NO_DENSITY}
 
 
 @pytest.mark.filterwarnings("ignore::switchflow.tables.table.DataWarning")
 @parametrize_with_checks(
-    [FlowRegressor(effort=1e-4), FlowClassifier(effort=1e-4)], expected_failed_checks=not_applicable
+    [FlowImputer(effort=1e-4), FlowRegressor(effort=1e-4), FlowClassifier(effort=1e-4)],
+    expected_failed_checks=not_applicable,
 )
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -15,6 +15,7 @@ from switchflow.cli import (
     density,
     export,
     fit,
+    impute,
     infer,
     info,
     plot,
@@ -70,6 +71,7 @@ def _switchflow(
 app.command()(fit.fit)
 app.command()(predict.predict)
 app.command()(sample.sample)
+app.command()(impute.impute)
 app.command()(score.score)
 app.command()(check.check)
 app.command()(infer.infer)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from switchflow.cli.options import AsJson, ModelPath, load_sampler
+from switchflow.cli.questions import Asked, Known, of_rows
 from switchflow.cli.tables import (
     Groups,
     NoGroups,
@@ -25,6 +26,8 @@ def check(
     model: ModelPath,
     table: TablePath,
     *,
+    target: Asked = None,
+    given: Known = None,
     weights: Weights = None,
     groups: Groups = None,
     no_groups: NoGroups = False,
@@ -51,10 +54,10 @@ def check(
     import switchflow as sf
 
     grouping = read_groups(groups, no_groups)
-    sampler = load_sampler(model, "check")
+    loaded, file = load_sampler(model, "check"), reading.open(table)
     result = sf.check(
-        sampler,
-        reading.open(table),
+        of_rows(loaded, target, given, file, whole=True),
+        file,
         weights=weights,
         groups=grouping,
         alpha=alpha,

@@ -1,12 +1,13 @@
 """`switchflow export`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from switchflow.cli.messages import say
 from switchflow.cli.options import At, ModelPath, check_output, load_control
+from switchflow.cli.questions import Asked, is_joint
 
 
 def export(
@@ -23,6 +24,7 @@ def export(
         ),
     ] = None,
     at: At = None,
+    target: Asked = None,
 ) -> None:
     """Write a model in ONNX, or a control's weights over time as a table.
 
@@ -41,7 +43,10 @@ def export(
         if at:
             raise ValueError("an ONNX model takes its context as an input, so leave --at out")
         check_output(output, model)
-        onnx.export(load(model), output)
+        loaded: Any = load(model)
+        if is_joint(loaded):
+            raise ValueError("a joint model has no ONNX form: fit the one question with --target")
+        onnx.export(loaded, output)
     else:
         from switchflow.interop.table import weights_table
         from switchflow.tables.writing import check_suffix, write_table
@@ -51,6 +56,6 @@ def export(
             check_suffix(output)
         except ValueError as error:
             raise ValueError(f"{error}, and an ONNX model's in .onnx") from None
-        write_table([weights_table(load_control(model, at))], output)
+        write_table([weights_table(load_control(model, at, target))], output)
     if output is not None and str(output) != "-":
         say(f"Wrote {output}")

@@ -1,7 +1,7 @@
 """`switchflow fit`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -25,11 +25,18 @@ def fit(
     table: TablePath,
     *,
     target: Annotated[
-        list[str], typer.Option("--target", "-t", metavar="COLUMNS", help="The columns to draw.")
-    ],
+        list[str] | None,
+        typer.Option("--target", "-t", metavar="COLUMNS", help="The columns to draw."),
+    ] = None,
     given: Annotated[
         list[str] | None,
         typer.Option("--given", "-g", metavar="COLUMNS", help="The context.  [default: none]"),
+    ] = None,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--columns", metavar="COLUMNS", help="Those of a joint model.  [default: all]"
+        ),
     ] = None,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The model file to write.")
@@ -77,17 +84,30 @@ def fit(
 ) -> None:
     """Fit the density of some columns of a table, given others.
 
+    Without --target it fits a joint model, which answers for any columns given any others.
+
     COLUMNS are names, positions from 1, ranges (2-5, a:b), patterns (theta_*), `last`, or `rest`
     for all the others. Columns without a header are named c1, c2, ...
 
     \b
     Examples:
       switchflow fit penguins.csv --target body_mass_g,bill_length_mm --given species -o model.npz
+      switchflow fit penguins.csv -o joint.npz
       switchflow fit data.txt --target last --given rest -o model.npz
       switchflow fit runs/ --target 'theta_*' --given rest --bounds 'theta_*=0:1' -o model.npz
       torchrun --nproc-per-node 8 -m switchflow fit runs/ -t 'theta_*' -g rest -o model.npz --resume
     """
-    files = FitFiles(output, checkpoint)
+    if target and columns:
+        raise ValueError("pass --target for one question, or --columns for a joint model")
+    others = {
+        "--given": given,
+        "--optional": optional,
+        "--resume": resume,
+        "--checkpoint": checkpoint,
+    }
+    for option in (option for option, value in others.items() if value and not target):
+        raise ValueError(f"{option} needs --target, without which the fit is a joint model")
+    files = FitFiles(output, checkpoint, resumable=bool(target))
     files.check(table, resume)
     if not 0 < effort < float("inf"):
         raise ValueError(f"--effort must be a positive number, not {effort}")
@@ -105,25 +125,32 @@ def fit(
     from switchflow.tables.table import listed
 
     named = select_groups(file, grouping)
-    targets, givens, weight = select_columns(file, split(target), split(given), weights, named)
+    targets, givens, weight = select_columns(
+        file, split(target or columns) or None, split(given), weights, named
+    )
     kinds = {name: kind for spec, kind in kinds.items() for name in file.select([spec])}
     ends = {name: pair for spec, pair in intervals.items() for name in file.select([spec])}
+    shared: dict[str, Any] = {"bounds": ends, "weights": weight, "groups": grouping}
+    shared |= {"encodings": kinds, "effort": effort, "seed": seed}
+    if not target:
+        if files.writes:
+            with files.kept_if_stopped():
+                joint = sf.fit_joint(file, columns=targets, **shared)
+            files.finish(joint)
+            rows = joint.record["rows"]
+            say(f"Wrote {output}: a joint model of {len(targets)} columns, from {rows:,} rows")
+        return
     with files.kept_if_stopped():
         model = sf.fit(
             file,
             givens,
             target=targets,
-            bounds=ends,
-            weights=weight,
-            groups=grouping,
-            encodings=kinds,
             optional=optional == ["*"] or split(optional),
-            effort=effort,
-            seed=seed,
             checkpoint=files.checkpoint,
             checkpoint_every=checkpoint_every,
             resume=resume,
             distributed=True,
+            **shared,
         )
     if not files.writes:
         return

@@ -15,16 +15,16 @@ from switchflow.files import is_stream
 from switchflow.fitting import interrupts
 
 if TYPE_CHECKING:
-    from switchflow.sampler.sampler import Sampler
+    from switchflow.sampler.loading import Model
 
 
 class FitFiles:
     """The model file and the checkpoint. Under `torchrun`, only the first worker `writes`."""
 
-    def __init__(self, output: Path, checkpoint: Path | None) -> None:
+    def __init__(self, output: Path, checkpoint: Path | None, resumable: bool = True) -> None:
         self.output, self.checkpoint = output, checkpoint
         # A pipe or a device has no folder to keep a checkpoint in.
-        if checkpoint is None and not (is_stream(output) or output.is_dir()):
+        if resumable and checkpoint is None and not (is_stream(output) or output.is_dir()):
             self.checkpoint = output.with_name(f"{output.name}.checkpoint")
         is_shared = int(os.environ.get("WORLD_SIZE", 1)) > 1
         self.writes = not is_shared or os.environ.get("RANK") == "0"
@@ -54,13 +54,13 @@ class FitFiles:
         except ConnectionError as error:
             raise ConnectionError(f"{error}{self._how_to_go_on()}") from error
 
-    def finish(self, model: "Sampler") -> None:
+    def finish(self, model: "Model") -> None:
         """Write the model, and only then remove the checkpoint."""
         self._save(model, self.output)
         if self.checkpoint:
             self.checkpoint.unlink(missing_ok=True)
 
-    def _keep(self, model: "Sampler | None") -> None:
+    def _keep(self, model: "Model | None") -> None:
         if model is None:
             say(f"Interrupted with no model to keep{self._how_to_go_on()}")
             return
@@ -72,7 +72,7 @@ class FitFiles:
         steps = f"Interrupted after {model.record['steps']:,} steps"
         say(f"{steps}. Wrote the best model so far to {path}{self._how_to_go_on()}")
 
-    def _save(self, model: "Sampler", path: Path) -> None:
+    def _save(self, model: "Model", path: Path) -> None:
         with interrupts.held_back():
             try:
                 model.save(path)
@@ -88,7 +88,7 @@ class FitFiles:
         return ""
 
 
-def _rescued(model: "Sampler") -> Path | None:
+def _rescued(model: "Model") -> Path | None:
     """The model's place in the temporary folder, which is often on another disk."""
     path = None
     try:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from switchflow.cli.options import AsJson, ModelPath
+from switchflow.cli.questions import is_joint
 
 if TYPE_CHECKING:
     from switchflow.flow.control import Control
@@ -23,8 +24,11 @@ def info(model: ModelPath, as_json: AsJson = False) -> None:
     from switchflow.flow.control import Control
     from switchflow.sampler.loading import load
 
-    loaded = load(model)
-    facts = _control_facts(loaded) if isinstance(loaded, Control) else _sampler_facts(loaded)
+    loaded: Any = load(model)
+    if is_joint(loaded):
+        facts = {"kind": loaded.kind, "columns": loaded.schema.describe(), "record": loaded.record}
+    else:
+        facts = _control_facts(loaded) if isinstance(loaded, Control) else _sampler_facts(loaded)
     print(json.dumps(facts, indent=2) if as_json else "\n".join(_lines(facts)))
 
 

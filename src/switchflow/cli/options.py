@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -104,23 +104,24 @@ def parse_pairs(values: Iterable[str] | None, option: str, example: str) -> dict
     return pairs
 
 
-def load_sampler(path: Path, command: str) -> "SamplerLike":
-    """The sampler in a model file, or an error if it holds a bare control."""
+def load_sampler(path: Path, command: str) -> Any:
+    """The sampler or joint model in a file, or an error if it holds a bare control."""
+    from switchflow.flow.control import Control
     from switchflow.sampler.loading import load
-    from switchflow.sampler.protocol import SamplerLike
 
     model = load(path)
-    if not isinstance(model, SamplerLike):
+    if isinstance(model, Control):
         raise ValueError(f"{path} holds a control, which has no density; {command} needs a sampler")
     return model
 
 
-def load_control(path: Path, at: list[str] | None) -> "Control":
+def load_control(path: Path, at: list[str] | None, target: list[str] | None = None) -> "Control":
     """The control in a model file, or that of its sampler at the context `--at`."""
+    from switchflow.cli.questions import at_context
     from switchflow.sampler.loading import load
     from switchflow.sampler.sampler import Sampler
 
-    model = load(path)
+    model = at_context(load(path), target, at)
     if isinstance(model, Sampler):
         return model.control_at(parse_context(model.factors[-1], at))
     if at:

@@ -18,6 +18,7 @@ from switchflow.cli.options import (
     parse_domain,
     parse_named,
 )
+from switchflow.cli.questions import Asked, Known, at_context, is_joint, of_rows, selected
 from switchflow.cli.tables import Reading, TablePath, reads_tables, split
 
 if TYPE_CHECKING:
@@ -65,6 +66,8 @@ def corner(
       switchflow plot corner model.npz --at species=Gentoo,sex=female -o corner.png
     """
     plot, sampler = _pictures(output, model, data), load_sampler(model, "plot corner")
+    if is_joint(sampler):
+        sampler, target = at_context(sampler, target, at), None
     figure = plot.corner(
         sampler,
         parse_context(sampler, at),
@@ -100,6 +103,12 @@ def bands(
       switchflow plot bands model.npz --against flipper_length_mm --data penguins.csv -o bands.png
     """
     plot, sampler = _pictures(output, model, data), load_sampler(model, "plot bands")
+    if is_joint(sampler):
+        known = [
+            *selected(sampler, [against] if against else []),
+            *parse_named(at, "--at", sampler.names),
+        ]
+        sampler, target = sampler.question(selected(sampler, target) or None, known), None
     columns = [*sampler.targets.columns, *sampler.givens.columns]
     figure = plot.bands(
         sampler,
@@ -119,6 +128,7 @@ def calibration(
     *,
     output: Output,
     target: Shown = None,
+    given: Known = None,
     seed: Seed = 0,
     reading: Reading,
 ) -> None:
@@ -131,9 +141,13 @@ def calibration(
     from switchflow.sampler.calibration import check
 
     plot, sampler = _pictures(output, model, table), load_sampler(model, "plot calibration")
-    shown = split(target) or None
+    file, asked = reading.open(table), target if is_joint(sampler) else None
+    sampler, shown = (
+        of_rows(sampler, asked, given, file, True),
+        None if asked else split(target) or None,
+    )
     plot.figures.chosen_targets(sampler.target_names, shown)
-    _write(plot.calibration(check(sampler, reading.open(table), seed=seed), targets=shown), output)
+    _write(plot.calibration(check(sampler, file, seed=seed), targets=shown), output)
 
 
 @app.command()
@@ -185,14 +199,14 @@ def grid(
 
 
 @app.command()
-def weights(model: ModelPath, *, output: Output, at: At = None) -> None:
+def weights(model: ModelPath, *, output: Output, at: At = None, target: Asked = None) -> None:
     """The weights theta(t) of a control, or of a sampler at one context.
 
     \b
     Example:
       switchflow plot weights control.npz -o weights.png
     """
-    _write(_pictures(output, model).weights(load_control(model, at)), output)
+    _write(_pictures(output, model).weights(load_control(model, at, target)), output)
 
 
 @app.command()
@@ -215,7 +229,10 @@ def animate(
     from switchflow.flow.control import Control
     from switchflow.sampler.loading import load
 
-    plot, loaded = _pictures(output, model, animated=True), load(model)
+    plot = _pictures(output, model, animated=True)
+    loaded: Any = load(model)
+    if is_joint(loaded):
+        raise ValueError("a joint model's controls each move one column: see plot weights")
     given = at if isinstance(loaded, Control) else parse_context(loaded.factors[-1], at)
     boxes = parse_domain(domain) if domain else None
     _write(plot.animate(loaded, given, domain=boxes, plane=_axes(plane), frames=frames), output)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from switchflow.cli.options import At, ModelPath, load_sampler, parse_context
+from switchflow.cli.questions import Asked, at_context
 from switchflow.cli.tables import (
     Keep,
     Reading,
@@ -41,6 +42,7 @@ def predict(
     at: At = None,
     output: TableOutput = None,
     keep: Keep = None,
+    target: Asked = None,
     level: Annotated[
         float | None,
         typer.Option(metavar="SHARE", help="What the interval holds.  [default: 0.9]"),
@@ -78,9 +80,10 @@ def predict(
     if keep and not table:
         raise ValueError("--keep copies columns from a table, so it needs a TABLE")
     request = Request.of(0.9 if level is None else level, _levels(quantiles), draws)
-    sampler = load_sampler(model, "predict")
-    if table:
-        write_table(_for_rows(sampler, reading.open(table), request, keep), output)
+    file = reading.open(table) if table else None
+    sampler = at_context(load_sampler(model, "predict"), target, at, file)
+    if file:
+        write_table(_for_rows(sampler, file, request, keep), output)
     else:
         write_table([_at(sampler, at, request)], output)
 

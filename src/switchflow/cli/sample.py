@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from switchflow.cli.options import At, ModelPath, parse_context, parse_domain
+from switchflow.cli.questions import Asked, at_context, is_joint
 from switchflow.cli.tables import (
     Keep,
     Reading,
@@ -45,6 +46,10 @@ def sample(
     ] = None,
     output: TableOutput = None,
     keep: Keep = None,
+    target: Asked = None,
+    gaps: Annotated[
+        bool, typer.Option("--gaps", help="For a joint model: leave gaps as its table has them.")
+    ] = False,
     points: Annotated[
         Path | None, typer.Option(metavar="TABLE", help="For a control: the points to move.")
     ] = None,
@@ -62,12 +67,13 @@ def sample(
     Examples:
       switchflow sample model.npz --at species=Gentoo,flipper_length_mm=220 -n 1000 --seed 0
       switchflow sample model.npz --given new_rows.csv -n 1000 --keep id -o draws.parquet
+      switchflow sample joint.npz --at sex=female -n 1000 -o synthetic.csv
       switchflow sample control.npz --domain 0:1,0:1 -n 1000 -o moved.csv
     """
     from switchflow.cli.push import moved_rows, moved_uniform
     from switchflow.flow.control import Control
     from switchflow.sampler.loading import load
-    from switchflow.tables.writing import write_table
+    from switchflow.tables.writing import with_gaps, write_table
 
     table = given or points
     check_table_output(output, model, table)
@@ -77,21 +83,27 @@ def sample(
         raise ValueError("pass only one of --at, --given, --points and --domain")
     if keep and not table:
         raise ValueError("--keep copies columns from a table, so it needs --given or --points")
-    loaded = load(model)
+    file = reading.open(table) if table else None
+    whole = load(model)
+    loaded = at_context(whole, target, at, file, gaps)
     if isinstance(loaded, Control):
-        if table:
-            batches = moved_rows(loaded, reading.open(table), keep)
+        if file:
+            batches = moved_rows(loaded, file, keep)
         elif domain:
             batches = moved_uniform(loaded, parse_domain(domain), n, seed)
         else:
             raise ValueError(f"{model} holds a control: pass the points, as --points or --domain")
     elif points or domain:
         raise ValueError(f"{model} holds a sampler: pass the context, as --at or --given")
-    elif given:
-        batches = _draws_for_rows(loaded, reading.open(given), n, seed, keep)
+    elif file:
+        batches = _draws_for_rows(loaded, file, n, seed, keep)
     else:
         batches = _draws_at(loaded, at, n, seed)
+    if is_joint(whole):
+        batches = ({name: with_gaps(cells) for name, cells in batch.items()} for batch in batches)
     write_table(batches, output)
+    if is_joint(whole):
+        loaded.exempt.warn()
 
 
 def _draws_at(model: "SamplerLike", at: list[str] | None, n: int, seed: int | None) -> Batches:

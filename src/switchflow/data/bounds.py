@@ -23,8 +23,10 @@ def within_bounds(
             raise ValueError(f"{name!r} holds labels, which have no bounds")
         return columns[name]
     values, inside = columns[name], np.clip(columns[name], low, high)
+    # A gap bounds nothing.
+    inside = np.where(np.isnan(inside), values, inside)
     # A bound such as 0.1 and a float32 value on it differ by rounding.
-    wrong = ~np.isclose(values, inside, rtol=0 if time else 2e-7, atol=0)
+    wrong = ~np.isclose(values, inside, rtol=0 if time else 2e-7, atol=0, equal_nan=True)
     if low is not None and high is not None:
         wrong |= low > high
     if (wrong := kept & wrong).any():

@@ -64,6 +64,7 @@ class TableSource:
         independent: Whether the caller said that no rows belong together.
         optional: The context columns that queries may leave out.
         times: The columns of dates, times or durations. In `parts` they are numbers.
+        keeps_gaps: Whether rows with a gap in a target are usable.
     """
 
     roles: Roles
@@ -75,6 +76,7 @@ class TableSource:
     independent: bool = False
     optional: Sequence[str] = ()
     times: Mapping[str, TimeScale] = field(default_factory=dict)
+    keeps_gaps: bool = False
 
     @classmethod
     def open(
@@ -136,7 +138,7 @@ class TableSource:
         weights = read_weights(table[weight], weight) if weight else np.ones(len(places))
         columns: dict[str, Any] = {n: self._of_its_kind(table[n], n) for n in (*targets, *givens)}
         kept, gaps = weights > 0, {}
-        needed = {*targets, *limiting_columns(self.bounds)}
+        needed = set() if self.keeps_gaps else {*targets, *limiting_columns(self.bounds)}
         for name, column in columns.items():
             if (empty := is_empty(column) if name in needed else _is_infinite(column)).any():
                 gaps[name], kept = int(empty.sum()), kept & ~empty

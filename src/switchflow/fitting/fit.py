@@ -24,7 +24,7 @@ from switchflow.train.hyperparameters import check_effort
 from switchflow.train.loop import serial_blas
 from switchflow.workers import ProcessGroup, WorkerLostError, process_group
 
-_FOUND_GROUPS = (
+FOUND_GROUPS = (
     "the rows are not independent: {} were each held out whole, so that the model holds on new "
     "groups; name the true groups with groups= (--groups), or pass groups=False (--no-groups) if "
     "you will ask about the same ones"
@@ -115,7 +115,7 @@ def fit(
         if grouping := setup.grouping:
             record["groups"] = grouping.describe()
             if not (group.rank or grouping.is_given):
-                warnings.warn(_FOUND_GROUPS.format(record["groups"]), DataWarning, 2)
+                warnings.warn(FOUND_GROUPS.format(record["groups"]), DataWarning, 2)
 
         factors = Factors(setup, source.roles.targets, seeds[2], group)
         if state := group.from_rank_zero(lambda: saved.state(factors)):

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
-    from switchflow.sampler.sampler import Sampler
+    from switchflow.sampler.loading import Model
 
 # Launchers pass on a signal that their children were sent too. A later one means "at once".
 _ECHO_SECONDS = 2.0
@@ -17,7 +17,7 @@ _ECHO_SECONDS = 2.0
 class Interrupted(KeyboardInterrupt):
     """A fit was stopped by the signal `number`. `model` is the best one so far, if there is any."""
 
-    def __init__(self, number: int, model: "Sampler | None" = None) -> None:
+    def __init__(self, number: int, model: "Model | None" = None) -> None:
         super().__init__(number, model)
         self.number, self.model = number, model
 
@@ -58,7 +58,7 @@ def raised() -> Iterator[None]:
         yield
 
 
-def deliver(number: int, model: "Sampler") -> NoReturn:
+def deliver(number: int, model: "Model") -> NoReturn:
     """Act on a signal that was held back: end the process if it would have, or else raise."""
     if signal.getsignal(number) == signal.SIG_DFL:
         signal.raise_signal(number)

@@ -26,7 +26,7 @@ _LEAST_ENCODED_ROWS = 30_000
 # Choosing the encodings expands the categories of all the rows that it is given.
 _EXPANDED_CELLS = 2**24
 # The model's size is set as if a group had this many rows at most, or one in this many of its own.
-_ROWS_PER_GROUP = 10
+ROWS_PER_GROUP = 10
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,14 @@ class Setup:
     def of(cls, source: TableSource, table: Statistics, effort: float, seed: int) -> "Setup":
         rng, sample = np.random.default_rng(seed), table.reservoir.sample()
         most = max(_EXPANDED_CELLS // sum(table.label_counts), _LEAST_ENCODED_ROWS)
-        grouping = _grouping(source, sample)
+        grouping = grouping_of(source, sample)
         encoded = table.reservoir.sample(most, with_rare=True)
         encodings = choose_encodings(encoded, source, grouping, table.context_gaps)
         rows = Dataset.of(sample, *encodings)
-        varied = splits.has_varied_rows(rows, table.rows)
+        varied = splits.are_varied((*rows.x.T, *rows.y.T), table.rows)
         keys = grouping.groups if grouping else splits.copy_keys(rows, varied)
         distinct = len(np.unique(keys))
-        worth = max(_ROWS_PER_GROUP * distinct, len(rows) / _ROWS_PER_GROUP if grouping else 0)
+        worth = max(ROWS_PER_GROUP * distinct, len(rows) / ROWS_PER_GROUP if grouping else 0)
         # Replicates of a few values leave as little to validate by as a small table does.
         if table.is_whole and distinct <= splits.MAX_CROSS_VALIDATED_ROWS:
             validation = splits.folds(keys, rng)
@@ -71,7 +71,8 @@ class Setup:
         return cls(rows, validation, keys, varied, sizes, grouping)
 
 
-def _grouping(source: TableSource, sample: Rows) -> Grouping | None:
+def grouping_of(source: TableSource, sample: Rows) -> Grouping | None:
+    """The groups that are held out whole, if the rows have any."""
     grouping = (
         None if source.independent else find_groups(sample, source.roles.targets, source.times)
     )

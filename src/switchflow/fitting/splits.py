@@ -4,10 +4,11 @@ Rows that share a key stay on one side. Otherwise learning a row by heart would 
 """
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
-from switchflow.arrays import Integers, Mask
+from switchflow.arrays import Floats, Integers, Mask
 from switchflow.data.hashing import Hashes, hash_rows
 from switchflow.train.dataset import Dataset
 
@@ -35,11 +36,11 @@ def copy_keys(rows: Dataset, whole_rows: bool) -> Hashes:
     return keys
 
 
-def has_varied_rows(rows: Dataset, count: int) -> bool:
+def are_varied(columns: Iterable[Floats], count: int) -> bool:
     """Whether, in a table of `count` such rows, equal rows would hardly ever arise by chance."""
     chance = float(count)
-    for column in (*rows.x.T, *rows.y.T):
-        chance *= np.square(np.unique(column, return_counts=True)[1] / len(rows)).sum()
+    for column in columns:
+        chance *= np.square(np.unique(column, return_counts=True)[1] / len(column)).sum()
         if chance < 0.01:
             return True
     return False
@@ -48,18 +49,25 @@ def has_varied_rows(rows: Dataset, count: int) -> bool:
 def hold_out(
     rows: Dataset, keys: Hashes, count: int, rng: np.random.Generator, grouped: bool = False
 ) -> Mask:
+    """`held_out`, with the categories of the rows' context."""
+    return held_out(keys, rows.y.T[rows.givens.categories], count, rng, grouped)
+
+
+def held_out(
+    keys: Hashes, categories: Floats, count: int, rng: np.random.Generator, grouped: bool
+) -> Mask:
     """The validation rows in a sample of `count`: a tenth of a small table, and 10,000 at most.
 
     If the keys are groups, it is their number that makes a score reliable, and more are held out.
     """
-    share = min(0.1, max(600 / count, 0.025), 10_000 / count) * count / len(rows)
+    share = min(0.1, max(600 / count, 0.025), 10_000 / count) * count / len(keys)
     ranks = _random_ranks(keys, rng)
     if grouped:
         share = max(share, _VALIDATION_ROWS / (ranks.max() + 1))
     held = ranks < max(1, round(min(share, 0.25) * (ranks.max() + 1)))
     # A category whose only rows were held out would never be learnt.
-    for j in rows.givens.categories:
-        _, firsts, labels, counts = np.unique(rows.y[:, j], True, True, True)
+    for codes in categories:
+        _, firsts, labels, counts = np.unique(codes, True, True, True)
         rare = (counts < _RARE_ROWS) | (np.bincount(labels, held) == counts)
         spared = held & ~np.isin(keys, keys[firsts[rare]])
         held = spared if spared.any() else held

@@ -10,18 +10,47 @@ from switchflow.data.options import MIN_ROWS
 from switchflow.data.sources import read_weights
 from switchflow.extras import extra
 from switchflow.fitting.fit import fit
+from switchflow.fitting.joint import fit_joint
 from switchflow.sampler.summary import Request
 from switchflow.tables.frames import frame_library, named_columns, to_table
 from switchflow.tables.table import Times
 
 with extra("sklearn", "scikit-learn"):
-    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.base import (
+        BaseEstimator,
+        ClassifierMixin,
+        OneToOneFeatureMixin,
+        RegressorMixin,
+        TransformerMixin,
+    )
     from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, validate_data
 
 
-class _Estimator(BaseEstimator):
+class _OnTables(BaseEstimator):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _context(self, X: Any, reset: bool = False) -> dict[str, Any]:
+        """The columns of X by name."""
+        if not reset:
+            check_is_fitted(self, "model_")
+        if frame_library(X) and (named := named_columns(X)) is not None:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            columns = list(named.values())
+        else:
+            matrix = validate_data(
+                self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan"
+            )
+            columns = list(matrix.T)
+        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(len(columns))])
+        return dict(zip(names, columns, strict=True))
+
+
+class _Estimator(_OnTables):
     def __init__(
         self,
         bounds: Any = None,
@@ -47,26 +76,6 @@ class _Estimator(BaseEstimator):
             effort=self.effort,
             seed=_seed(self.random_state),
         )
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    def _context(self, X: Any, reset: bool = False) -> dict[str, Any]:
-        """The columns of X by name."""
-        if not reset:
-            check_is_fitted(self, "model_")
-        if frame_library(X) and (named := named_columns(X)) is not None:
-            validate_data(self, X, reset=reset, skip_check_array=True)
-            columns = list(named.values())
-        else:
-            matrix = validate_data(
-                self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan"
-            )
-            columns = list(matrix.T)
-        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(len(columns))])
-        return dict(zip(names, columns, strict=True))
 
 
 class FlowRegressor(RegressorMixin, _Estimator):
@@ -184,6 +193,42 @@ class FlowClassifier(ClassifierMixin, _Estimator):
         """The likeliest class of each row."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
+
+
+class FlowImputer(OneToOneFeatureMixin, TransformerMixin, _OnTables):
+    """Fills each gap with a draw given the rest of its row, by `switchflow.fit_joint`.
+
+    A data frame may hold text and dates, and comes back as a frame. A cell that does not apply to
+    its row stays empty, and is counted in a warning.
+
+    Args:
+        bounds, encodings, effort: As for `switchflow.fit_joint`.
+        random_state: Fixes the fit and the draws.
+
+    Attributes:
+        model_: The fitted `JointSampler`.
+    """
+
+    def __init__(
+        self, bounds: Any = None, encodings: Any = None, effort: float = 1.0, random_state: Any = 0
+    ) -> None:
+        self.bounds, self.encodings, self.effort = bounds, encodings, effort
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> "FlowImputer":
+        """Fit all the columns of X. `y` is not used, since new rows will not have it."""
+        columns = self._context(X, reset=True)
+        check_array(np.zeros((len(next(iter(columns.values()))), 1)), ensure_min_samples=MIN_ROWS)
+        options = {"bounds": self.bounds, "encodings": self.encodings, "effort": self.effort}
+        self.model_ = fit_joint(columns, groups=groups, seed=_seed(self.random_state), **options)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """A copy of X with its gaps filled."""
+        columns, seed = self._context(X), _seed(self.random_state)
+        if frame_library(X) and list(named_columns(X) or ()) == list(columns):
+            return self.model_.impute(X, seed=seed)
+        return np.column_stack(list(self.model_.impute(columns, seed=seed).values()))
 
 
 def _targets(y: Any, least: int, dtype: Any = np.float64) -> np.ndarray:

@@ -17,7 +17,7 @@ from switchflow.plot.figures import DATA, MODEL, shade
 from switchflow.sampler.encodings.columns import NEW_LABEL, Target
 from switchflow.sampler.inputs import read_rows
 from switchflow.sampler.noise import entropy
-from switchflow.sampler.protocol import SamplerLike
+from switchflow.sampler.protocol import SamplerLike, is_joint
 from switchflow.sampler.sampler import Seed
 
 # The share of the draws in each region, and its shade.
@@ -48,12 +48,16 @@ def corner(
         n: The number of draws.
         seed: Fixes them.
     """
+    if is_joint(model):
+        model, given = model.question_at(targets, given)
     shown, y = (
         figures.chosen_targets(model.target_names, targets),
         figures.one_context(model, given),
     )
     n, columns = whole_number(n, "n", least=10), [model.targets.columns[j] for j in shown]
     draws = model.distribution.draw(y, n, entropy(seed), 0, 0, n)[:, shown]
+    if not len(draws := draws[np.isfinite(draws).all(axis=1)]):
+        raise ValueError("these targets never all apply at that context")
     point, rows = (_rows(model, shown, values) for values in (truth, data))
     if truth is not None and len(point) != 1:
         raise ValueError(f"truth must be one complete row of targets, not {len(point)}")

@@ -15,7 +15,7 @@ from switchflow.sampler.encodings.bijections import chain_inverse
 from switchflow.sampler.encodings.calendar import Calendar
 from switchflow.sampler.encodings.columns import Given, Number, Target
 from switchflow.sampler.inputs import read_rows
-from switchflow.sampler.protocol import SamplerLike
+from switchflow.sampler.protocol import SamplerLike, is_joint
 from switchflow.sampler.summary import Request
 from switchflow.tables.table import listed, require_names
 
@@ -48,6 +48,8 @@ def bands(
         given: The context of those rows.
         targets: The names of those to show. By default all, up to twelve.
     """
+    if is_joint(model):
+        model = model.question(targets, [*filter(None, [against]), *(at or {})])
     shown, k = figures.chosen_targets(model.target_names, targets), _place(model, against)
     columns, column = model.givens.columns, model.givens.columns[k]
     x, y = np.empty((0, len(model.target_names))), np.empty((0, len(columns)))

@@ -63,7 +63,7 @@ def choose_encodings(
     labels = [_label(n, c, n in source.kinds) for n, c in x.items() if isinstance(c, Text)]
     weights, bounds, kinds = sample.weights, source.bounds, source.kinds
     rng = np.random.default_rng(0)
-    rows = _weighted_rows(weights, rng)
+    rows = weighted_rows(weights, rng)
     columns = [given_of(source, name, column, rows) for name, column in y.items()]
     if grouping:
         columns = [without_idle_week(column, x | y, list(x)) for column in columns]
@@ -105,7 +105,7 @@ def _period(ends: Ends) -> tuple[float, float]:
     return cast("tuple[float, float]", ends)
 
 
-def _weighted_rows(weights: Floats, rng: np.random.Generator) -> Integers:
+def weighted_rows(weights: Floats, rng: np.random.Generator) -> Integers:
     """Rows in proportion to their weights, by systematic resampling in a random order."""
     count, order = min(len(weights), _SHAPE_ROWS), rng.permutation(len(weights))
     totals = np.cumsum(weights[order])

@@ -12,6 +12,7 @@ import numpy as np
 
 from switchflow.flow.control import Control
 from switchflow.sampler.encodings.columns import Given, Target
+from switchflow.sampler.encodings.joint import JointColumn
 from switchflow.sampler.protocol import SamplerLike
 from switchflow.tables.dates import KINDS
 from switchflow.tables.timescale import DAY
@@ -64,6 +65,14 @@ def check_columns(targets: Any, givens: Any, record: Any) -> None:
         is_grid = axes and all(len(axis) > 1 and _increases(axis) for axis in record["nodes"])
         if not (is_grid and all(type(cell) is int for cell in record["refused"])):
             raise ValueError("its grid of contexts is not one")
+
+
+def check_joint_columns(columns: Any, record: Any) -> None:
+    """The same for a joint model."""
+    if not (columns and _conforms(columns, tuple[JointColumn, ...])):
+        raise ValueError("its columns are not those of a joint model")
+    if not all(kind in ("int64", "bool") for kind in record.get("types", {}).values()):
+        raise ValueError("its record names an unknown type")
 
 
 def _conforms(value: Any, kind: Any) -> bool:

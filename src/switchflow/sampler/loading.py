@@ -1,5 +1,7 @@
 """Reading a model file back into the object that wrote it."""
 
+from typing import TYPE_CHECKING, cast
+
 from switchflow.files import PathLike
 from switchflow.flow.control import Control
 from switchflow.flow.model_file import Arrays, Header, read_model
@@ -10,13 +12,18 @@ from switchflow.sampler.posterior import Posterior
 from switchflow.sampler.sampler import Sampler
 from switchflow.sampler.simulated import SimulatedPosterior
 
+if TYPE_CHECKING:
+    from switchflow.sampler.joint.sampler import JointSampler
+
+    Model = Sampler | JointSampler
+
 KINDS = {
     each.kind: each
     for each in (Sampler, BoxSampler, LabelledSampler, Posterior, SimulatedPosterior)
 }
 
 
-def load(path: PathLike) -> Sampler | Control:
+def load(path: PathLike) -> "Model | Control":
     """Open a file written by the `save` of any kind of model. Nothing in it is executed.
 
     Raises:
@@ -29,16 +36,21 @@ def load(path: PathLike) -> Sampler | Control:
         model = _built(header, arrays)
         # Later files have a checksum instead, and so open without loading a kernel.
         if header["version"] < 3:
-            check_results(model)
+            check_results(cast("Sampler | Control", model))
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         cause = f"it lacks, or has an unknown, {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is damaged: {cause}") from error
     return model
 
 
-def _built(header: Header, arrays: Arrays) -> Sampler | Control:
+def _built(header: Header, arrays: Arrays) -> "Model | Control":
     if any(array.dtype.kind != "f" for array in arrays.values()):
         raise ValueError("its weights are not all real numbers")
     if header["kind"] == "control":
         return Control(duration=arrays.pop("duration"), **arrays)
+    if header["kind"] == "joint" and header["version"] >= 3:
+        # It needs SciPy and the training kernels, which other models do not wait for.
+        from switchflow.sampler.joint.sampler import JointSampler
+
+        return JointSampler.from_file(header, arrays)
     return KINDS[header["kind"]].from_file(header, arrays)

@@ -1,12 +1,20 @@
 """All that `check`, the plots and the commands ask of a sampler, whatever its kind."""
 
 from collections.abc import Iterator
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, TypeGuard, runtime_checkable
 
 from switchflow.arrays import Floats, Mask
 from switchflow.sampler.answerable import Unanswered
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
 from switchflow.sampler.summary import Marginals, Request
+
+if TYPE_CHECKING:
+    from switchflow.sampler.joint.sampler import JointSampler
+
+
+def is_joint(model: object) -> TypeGuard["JointSampler"]:
+    """Whether this is a joint model, each of whose questions is a sampler. It imports nothing."""
+    return getattr(model, "kind", None) == "joint"
 
 
 class DistributionLike(Protocol):

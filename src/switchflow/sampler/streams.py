@@ -148,6 +148,7 @@ def model_pairs(
     tally: Tally,
     copies: Sequence[str] = (),
     others: Sequence[str] = (),
+    takes_gaps: bool = False,
 ) -> Iterator[Pairs]:
     """The file's rows for scoring. Those that cannot be scored are counted in `tally`."""
     columns: list[Target | Given] = [*model.targets.columns, *model.givens.columns]
@@ -156,7 +157,9 @@ def model_pairs(
             x, y = (table_matrix(block.table, s.columns) for s in (model.targets, model.givens))
         except CellError as error:
             raise block.located(error) from None
-        cells = np.hstack([~np.isfinite(x), model.givens.unusable(y)])
+        cells = np.hstack(
+            [np.isinf(x) if takes_gaps else ~np.isfinite(x), model.givens.unusable(y)]
+        )
         gaps, complete = zip(columns, cells.T, strict=True), np.asarray(~cells.any(axis=1))
         tally.rows += len(block)
         tally.dropped += int((~complete).sum())

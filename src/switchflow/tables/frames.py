@@ -56,6 +56,16 @@ def named_columns(values: Any, wanted: Sequence[str] = ()) -> dict[str, Any] | N
     return {str(column.name): column for column in series}
 
 
+def whole_columns(values: Any) -> dict[str, str]:
+    """The columns of a frame that hold integers or booleans, each with NumPy's name for that."""
+    if frame_library(values) is None:
+        return {}
+    frame = nw.from_native(values, allow_series=True)
+    kinds = {frame.name: frame.dtype} if isinstance(frame, nw.Series) else frame.collect_schema()
+    whole = {name: kind for name, kind in kinds.items() if kind.is_integer() or kind == nw.Boolean}
+    return {str(name): "int64" if kind.is_integer() else "bool" for name, kind in whole.items()}
+
+
 def collected(*parts: Any) -> list[Any]:
     """Arguments whose rows pair by position, each lazy frame run once: its order may not repeat.
 

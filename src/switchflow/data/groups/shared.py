@@ -30,7 +30,8 @@ _CONVINCING_TRAITS = 4
 def shared_columns(sample: Sample) -> list[str]:
     """The columns whose values, together, tell the groups apart; none if there are no groups."""
     tied = [name for name, c in sample.columns.items() if not c.is_factor and _has_groups(c.codes)]
-    rng = np.random.default_rng(0)
+    # A table that was simulated with the same stream would seem to have groups.
+    rng = np.random.default_rng(0x6209)
     for name in sorted(tied, key=lambda name: -len(sample.columns[name].values))[:_MOST_TRIED]:
         if _mark_groups(sample, names := [name, *_partners(sample, name, rng)], rng):
             return [name for name in sample.columns if name in names]

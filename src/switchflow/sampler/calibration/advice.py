@@ -28,6 +28,10 @@ def advise(result: Calibration, record: Mapping[str, Any], outside: float) -> It
     if not faults - {"support"}:
         return
     recorded = record.get("held_out_nll")
+    if recorded is None and "effective_rows" in record:
+        # A joint model has no recorded score for each of its questions.
+        yield from _for_a_crude_model(result, record)
+        return
     if recorded is None:
         yield "The model was not fitted to rows: compare what it was built from with these rows."
         return

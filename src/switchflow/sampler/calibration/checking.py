@@ -16,7 +16,7 @@ from switchflow.sampler.calibration.labels import label_finding
 from switchflow.sampler.calibration.ranks import Ranks, rank_rows
 from switchflow.sampler.calibration.report import BINS, LEVELS, Calibration
 from switchflow.sampler.noise import entropy
-from switchflow.sampler.protocol import SamplerLike
+from switchflow.sampler.protocol import SamplerLike, is_joint
 from switchflow.sampler.sampler import Seed
 
 # Keeps our randomness apart from that of a user who simulated the rows with the same seed.
@@ -42,7 +42,8 @@ def check(
     `log_prob` cannot score are left out, and counted in a `DataWarning`.
 
     Args:
-        model: The sampler to check.
+        model: The sampler to check. Of a joint model, pass a `question`; by default it is that of
+            all the columns that were never empty.
         x: The targets, as for `Sampler.log_prob`; or a path or `TableFile`, which holds the context
             too and is read in batches.
         given: The contexts, unless `x` holds them.
@@ -53,6 +54,8 @@ def check(
         tolerance: A flaw fails the model only if it puts a probability off by more than this.
         seed: Fixes the draws.
     """
+    if is_joint(model):
+        model = model.question(model.never_empty or None)
     if not isinstance(model, SamplerLike):
         raise TypeError(f"check takes a Sampler, not a {type(model).__name__}")
     if not (0 < alpha < 1 and 0 <= tolerance < 1):

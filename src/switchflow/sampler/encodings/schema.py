@@ -11,6 +11,7 @@ from switchflow.sampler.encodings import (
     columns,
     folds,
     incomplete,
+    joint,
     limited,
     periodic,
 )
@@ -45,6 +46,9 @@ _TYPES: dict[str, type] = {
     "calendar": calendar.Calendar,
     "time": TimeScale,
     "incomplete": incomplete.Incomplete,
+    "normal_scores": joint.NormalScores,
+    "exemption": joint.Exemption,
+    "joint_column": joint.JointColumn,
 }
 _KEYS = {"bijections": "warps", "bins": "cells"}
 _FIELDS = {key: name for name, key in _KEYS.items()}

@@ -1,0 +1,105 @@
+"""The question that a command's options put to a joint model."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from switchflow.cli.options import parse_named
+from switchflow.cli.tables import split
+
+if TYPE_CHECKING:
+    from switchflow.tables.reading import TableFile
+
+Asked = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--target", "-t", metavar="COLUMNS", help="For a joint model: the columns to answer for."
+    ),
+]
+Known = Annotated[
+    list[str] | None,
+    typer.Option("--given", "-g", metavar="COLUMNS", help="For a joint model: the context."),
+]
+
+
+def is_joint(model: Any) -> bool:
+    from switchflow.sampler import protocol
+
+    return protocol.is_joint(model)
+
+
+def columns_in(file: "TableFile", names: Sequence[str]) -> list[str]:
+    """Those of a joint model's columns that a table has."""
+    from switchflow.tables.table import listed
+
+    file.names(list(names))
+    if not (held := [name for name in names if file.has(name)]):
+        raise ValueError(f"{file.label} has none of the model's columns, {listed(names)}")
+    return held
+
+
+def selected(model: Any, specs: Iterable[str] | None, among: Sequence[str] = ()) -> list[str]:
+    """The model's columns that an option names. `rest` means those `among`."""
+    from switchflow.tables.names import REST, Names
+
+    names = Names(model.names)
+    found = (
+        among
+        if spec == REST and spec not in model.names
+        else [model.names[j] for j in names.select(spec)]
+        for spec in split(specs)
+    )
+    return list(dict.fromkeys(name for some in found for name in some))
+
+
+def at_context(
+    model: Any,
+    target: list[str] | None,
+    at: list[str] | None = None,
+    file: "TableFile | None" = None,
+    gaps: bool = False,
+) -> Any:
+    """A joint model's targets given `--at`, or given the other columns that a table has.
+
+    Any other model is returned as it is.
+    """
+    if not is_joint(model):
+        _refuse(**{"--target": target, "--gaps": gaps})
+        return model
+    held = columns_in(file, model.names) if file else list(parse_named(at, "--at", model.names))
+    asked = selected(model, target, [name for name in model.names if name not in held])
+    if file and not asked and len(held) == len(model.names):
+        raise ValueError(f"{file.label} has every column: choose those to answer for with --target")
+    given = [name for name in held if not (file and name in asked)]
+    return model.question(asked or None, given, gaps=gaps)
+
+
+def of_rows(
+    model: Any,
+    target: list[str] | None,
+    given: list[str] | None,
+    file: "TableFile",
+    whole: bool = False,
+) -> Any:
+    """Of the columns that a table has, `--target` given `--given`.
+
+    By default the targets are all the others, or if rows must be `whole`, those never empty.
+    """
+    if not is_joint(model):
+        _refuse(**{"--target": target, "--given": given})
+        return model
+    held = columns_in(file, model.names)
+    known = selected(model, given, [n for n in held if n not in selected(model, target)])
+    rest = [name for name in held if name not in known]
+    asked = (
+        selected(model, target, rest)
+        or [n for n in rest if whole and n in model.never_empty]
+        or rest
+    )
+    return model.question(asked, known)
+
+
+def _refuse(**options: object) -> None:
+    for option in (option for option, value in options.items() if value):
+        raise ValueError(f"{option} is for a joint model; this one was fitted for one question")

@@ -1,0 +1,1 @@
+"""Training the joint model: its copula, its masks, its gradient and its rounds."""

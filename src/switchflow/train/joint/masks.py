@@ -1,0 +1,45 @@
+"""Which cells of a row the network is shown, and which it is asked."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from switchflow.kernels.joint import Questions
+from switchflow.sampler.joint.schema import Schema
+
+# The share of the rows that follow the order of the draws, and of their loss on the next column.
+_ORDERED, _NEXT = 0.3, 0.5
+# About this many cells of a row are asked at most, so that a step's cost follows the table's width.
+_MOST_ASKED = 16
+_MOST_FOR_FLAGS = 0.15
+_NEVER = 2
+
+
+class Batch(NamedTuple):
+    cells: np.ndarray
+    asked: Questions
+
+
+def masked(cells: np.ndarray, schema: Schema, flags: bool, rng: np.random.Generator) -> Batch:
+    """From the cells of `Schema.encode`: give each a turn, and hide those from some turn on.
+
+    Turns are random, except that some rows follow the order of the draws. With `flags`, others show
+    every value and ask where the gaps are. No mask depends on the row, so hiding says nothing.
+    """
+    (_, rows, width), dim = cells.shape, len(schema.order)
+    turns, cut = rng.random((rows, width), np.float32), rng.random((rows, 1), np.float32)
+    ordered = round(_ORDERED * rows)
+    turns[:ordered, schema.order] = (np.arange(dim) + 0.5) / dim
+    # Nearly full rows are what imputation meets, and their conditionals are the sharpest.
+    cut[ordered:] **= 0.7
+    cut[:ordered] -= 0.5 / dim
+    of_values = rows - round(flags * rows * min(_MOST_FOR_FLAGS, (width - dim) / width / 2))
+    turns[:of_values, dim:], turns[of_values:, :dim] = _NEVER, -1
+    cut = np.minimum(cut, (turns * (turns < _NEVER)).max(axis=1, keepdims=True))
+    hidden = turns >= cut
+    asked = hidden & (turns < np.minimum(cut + _MOST_ASKED / dim, 1)) & np.isfinite(cells[0])
+    weights = asked / asked.sum(axis=1, keepdims=True, dtype=np.float32).clip(1)
+    is_next = asked[:ordered] & (turns[:ordered] < cut[:ordered] + 1 / dim)
+    weights[:ordered] += _NEXT * (is_next - weights[:ordered])
+    shown = np.where(hidden, np.float32(np.nan), cells[0])
+    return Batch(shown, Questions(cells[1], cells[2], weights / rows))

@@ -1,0 +1,121 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import switchflow as sf
+from switchflow.data import statistics
+from switchflow.preprocess.exemptions import find_exemptions
+from switchflow.sampler.encodings.columns import Target
+from switchflow.train.joint.masks import masked
+from switchflow.train.joint.network import JointSizes, Trainable
+
+
+def test_the_gradient_is_that_of_the_loss(joint, table):
+    rng, schema = np.random.default_rng(0), joint.schema
+    model = Trainable(schema, joint.chain.network.copula, JointSizes(16, 2, 5, 3, 64, 1, 0.0), rng)
+    values, views = model.parameters.values, model.parameters.views
+    values += 0.1 * rng.normal(size=len(values))
+    rows = np.column_stack(
+        [e.read(c) for e, c in zip(schema.encodings, _columns(table[:64]), strict=True)]
+    )
+    batch = masked(schema.encode(schema.with_exempt(rows)), schema, False, rng)
+    model.add_gradient(batch)
+    for name, gradient in views(model.parameters.gradient).items():
+        losses, size = [], np.linalg.norm(gradient)
+        for step in (2e-3, -2e-3):
+            with model.parameters.replaced_by(values.copy()):
+                views(values)[name] += step * gradient / size
+                losses.append(model.loss(batch))
+        assert (losses[0] - losses[1]) / 4e-3 == pytest.approx(size, rel=0.02), name
+
+
+def _columns(frame):
+    from switchflow.tables.frames import to_table
+
+    return to_table(dict(frame.items()), list(frame)).values()
+
+
+def test_gaps_that_depend_on_another_column_bias_nothing():
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=4000)
+    b = a + 0.5 * rng.normal(size=4000)
+    holed = pd.DataFrame({"b": np.where(rng.logistic(size=4000) < 2 * a, np.nan, b), "a": a})
+    assert holed["b"].mean() < b.mean() - 0.4 * b.std()
+    joint = sf.fit_joint(holed, effort=0.5)
+    for mean in (
+        joint.impute(holed, seed=0)["b"].mean(),
+        joint.sample(20_000, seed=0)["b"].mean(),
+        joint.summary()["b_mean"][0],
+    ):
+        assert mean == pytest.approx(b.mean(), abs=0.05 * b.std())
+    gappy = joint.sample(5000, seed=0, gaps=True)
+    assert gappy["a"][gappy["b"].isna()].mean() == pytest.approx(
+        a[holed["b"].isna()].mean(), abs=0.08
+    )
+
+
+@pytest.mark.parametrize(("slope", "rules"), [(0, 0), (2, 0), (4, 0), (1e6, 1)])
+def test_cells_that_only_thin_out_still_apply(slope, rules):
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=20_000)
+    values = np.c_[a, np.where(rng.logistic(size=len(a)) < slope * (a - 0.5), np.nan, 1.0)]
+    assert len(find_exemptions(values, [Target("a", ()), Target("b", ())], [0, 1])[1]) == rules
+
+
+def test_weights_limits_and_arrays():
+    rng = np.random.default_rng(0)
+    start = rng.normal(size=1500)
+    x = np.c_[start, start + rng.exponential(0.3, 1500), np.ones(1500)]
+    joint = sf.fit_joint(x, weights=np.exp(start / 2), bounds={"x1": ("x0", None)}, effort=0.1)
+    rows = joint.sample(4000, seed=0)
+    assert rows[:, 0].mean() == pytest.approx(0.5, abs=0.1)
+    assert (rows[:, 1] >= rows[:, 0]).all()
+    assert (rows[:, 2] == 1).all()
+    assert (joint.sample(500, {"x1": -1.0}, seed=0)[:, 0] <= -1).all()
+    ends = np.linspace(-1, 9, 10_001)
+    density = np.exp(joint.log_prob({"x0": 0.5, "x1": ends}, given="x0"))
+    assert density.sum() * 0.001 == pytest.approx(1, abs=0.01)
+    assert not density[ends < 0.5].any()
+
+
+def test_groups_keep_a_model_from_learning_its_subjects_by_heart():
+    rng = np.random.default_rng(0)
+    subjects = rng.normal(size=(160, 3))
+    visits = subjects.repeat(10, axis=0) + 0.01 * rng.normal(size=(1600, 3))
+    table = pd.DataFrame(visits, columns=[*"abc"]).assign(id=np.arange(1600) // 10)
+    joint = sf.fit_joint(table, groups="id")
+    assert joint.names == ("a", "b", "c")
+    new = pd.DataFrame(rng.normal(size=(1000, 3)), columns=[*"abc"])
+    assert -joint.log_prob(new).mean() < 1.5 * np.log(2 * np.pi * np.e) + 0.5
+
+
+def test_a_table_beyond_the_sample_is_streamed(tmp_path):
+    rng, rows = np.random.default_rng(0), statistics.SAMPLE_ROWS[1] + 9_000
+    a = np.sort(rng.normal(size=rows))
+    b = np.where(rng.random(rows) < 0.2, np.nan, a + 0.5 * rng.normal(size=rows))
+    pd.DataFrame({"a": a, "b": b}).to_parquet(path := tmp_path / "rows.parquet")
+    joint = sf.fit_joint(path, groups=False, effort=0.01)
+    assert joint.record["rows"] == rows
+    summary = joint.summary({"a": 1.0})
+    np.testing.assert_allclose(summary[["b_mean", "b_sd"]], [[1, 0.5]], atol=0.05)
+
+
+def test_a_seed_fixes_a_fit_of_labels_alone():
+    rng = np.random.default_rng(0)
+    table = {"a": rng.choice([*"xyz"], 200), "b": rng.choice([*"uv"], 200)}
+    one, other = (sf.fit_joint(table, effort=0.1, seed=1).log_prob(table) for _ in range(2))
+    np.testing.assert_array_equal(one, other)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (np.zeros((20, 257)), "1 to 256"),
+        ({"a": np.arange(50.0), "b": np.full(50, np.nan)}, "every cell is empty in 'b'"),
+        ({"a": np.arange(50.0), "id": [f"p{i}" for i in range(50)]}, "labels must repeat"),
+        ({"a": np.arange(5.0)}, "fitting needs 10"),
+    ],
+)
+def test_bad_tables(table, message):
+    with pytest.raises(ValueError, match=message):
+        sf.fit_joint(table)
