@@ -34,6 +34,7 @@ nav:
       - fitting.md
       - predicting.md
       - columns.md
+      - bounds.md
       - gaps.md
       - dates.md
       - labels.md

@@ -11,8 +11,9 @@ from switchflow.sampler.encodings.columns import Target
 from switchflow.sampler.encodings.folds import Mirror, ends
 from switchflow.sampler.encodings.sides import TargetColumns
 
-# A fold's width over the target's conditional spread. A wider one blurs thin shapes near a bound.
-_WIDTH = 0.25
+# A fold's width over the target's conditional spread. A wider one gives more rows an image to
+# score; a narrower one asks for a sharper edge than the flow has, and the density ripples there.
+_WIDTH = 0.1
 # No draw goes this many spreads out.
 _OUT_OF_REACH = 1e6
 

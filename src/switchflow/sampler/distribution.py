@@ -176,9 +176,9 @@ class Distribution:
         edges = np.arange(len(contexts) + 1) * (len(u) if len(contexts) == 1 else repeats)
         z, scores = self._pull(u, contexts, edges)
         if self.targets.folds and len(u):
-            scores = self.targets.folds.images(
+            scores = self.targets.folds.log_density(
                 u, z, scores, lambda v, rows: self._log_flow_density(v, contexts, rows // repeats)
-            ).log_sums(len(u))
+            )
         return scores + log_jacobian
 
     def _for_rows(self, contexts: Floats, repeats: int | Integers) -> Floats | None:

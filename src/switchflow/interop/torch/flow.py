@@ -224,7 +224,7 @@ class FlowDistribution(Distribution):
 
         with torch.no_grad():
             z, own = map(array, self._pull(u, owners))
-            images = folds.images(array(u), z, own, at)
+            images = folds.images(array(u), folds.near(array(u), z), own, at)
         rows, sums = torch.from_numpy(images.rows), images.log_sums(len(u))
         points, terms = list(u[rows].unbind(1)), u.new_zeros(len(rows))
         for j, fold in folds.by_column.items():

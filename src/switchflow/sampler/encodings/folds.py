@@ -13,12 +13,12 @@ import numpy as np
 from switchflow.arrays import Floats, Integers, Mask
 from switchflow.sampler.encodings.bijections import Array
 
-# Training takes a value across an end with odds that fall by e in this share of the fold's width.
-_OVERSHOOT = 0.6
-# Training leaves nothing further than this many widths beyond an end.
-_TRAINED_WIDTHS = 6
-# Images this far beyond an end are passed over. Columns have unit spread here.
-_FAR = 2.0
+# Training takes a value across an end with odds that fall by e in this many of the fold's widths.
+_OVERSHOOT = 1.2
+# In widths beyond an end: how far training takes a value, and how far an image usually counts.
+_TRAINED, _COUNTED = 12, 14
+# The flow has no mass this far beyond an end, at any context. Columns have unit spread here.
+_OUT_OF_REACH = 30.0
 # Noise is unlikely if its squared length is this many standard deviations above its mean.
 _UNLIKELY = 3
 # With more targets than this near an end, images below that share of the density are merged.
@@ -43,6 +43,11 @@ class Mirror:
     def sides(self) -> list[int]:
         """The images that a point has: across the low end (1) and across the high one (-1)."""
         return [side for side, end in ((1, self.low), (-1, self.high)) if end is not None]
+
+    @property
+    def reach(self) -> float:
+        """How far beyond an end the flow has mass that matters, at a usual context."""
+        return _COUNTED * self.width
 
     def image(self, xp: Any, u: Array, side: Array) -> tuple[Array, Array]:
         """Each point's image on that side, and the log of the size of its derivative."""
@@ -71,6 +76,11 @@ class Wrap:
     @property
     def sides(self) -> list[int]:
         return [1, -1, 2, -2, 3, -3]
+
+    @property
+    def reach(self) -> float:
+        # Nothing curves here, so what the flow leaks lands as far inside as it went beyond.
+        return 2.0
 
     def image(self, xp: Any, u: Array, side: Array) -> tuple[Array, Array]:
         return u + side * (self.high - self.low), xp.zeros_like(u)
@@ -145,7 +155,7 @@ class Folds:
         """
         log_weights = np.zeros(len(u))
         for j, fold in self.by_column.items():
-            reach = fold.depth_of(_TRAINED_WIDTHS * fold.width)
+            reach = fold.depth_of(_TRAINED * fold.width)
             values = u[near := np.flatnonzero(_depth(fold, u[:, j]) < reach), j]
             images, log_slopes = fold.image(np, values, _nearest_side(fold, values))
             log_odds = log_slopes + _depth(fold, images) / (_OVERSHOOT * fold.width)
@@ -155,11 +165,32 @@ class Folds:
             u[near[moves], j] = images[moves]
         return log_weights
 
-    def images(self, u: Floats, z: Floats, log_density: Floats, at: LogDensity) -> Images:
-        """The images that carry the folded density of points, of noise z and that flow's density.
+    def near(self, u: Floats, z: Floats) -> Mask:
+        """For each fold and each point of noise z, whether its images there are counted.
 
-        One target gets all its images. Of several, each gets its nearest, and only if that is not
-        far or the row is so unlikely that even a far image may outweigh it.
+        They are if they lie where training put rows. For a single target, or for a point so
+        unlikely that a far image may outweigh it, they are if the flow can reach them at all.
+        """
+        dim, near = u.shape[1], np.empty((len(self.by_column), len(u)), dtype=bool)
+        all_count = (dim == 1) | (np.einsum("ij,ij->i", z, z) > dim + _UNLIKELY * np.sqrt(2 * dim))
+        for i, (j, fold) in enumerate(self.by_column.items()):
+            usual, most = fold.depth_of(fold.reach), fold.depth_of(_OUT_OF_REACH)
+            depth = _depth(fold, u[:, j])
+            near[i] = (depth < usual) | (all_count & (depth < most))
+        return near
+
+    def log_density(self, u: Floats, z: Floats, own: Floats, at: LogDensity) -> Floats:
+        """The folded density of points of noise z, in place of the flow's `own`."""
+        near = self.near(u, z)
+        if len(rows := np.flatnonzero(near.any(axis=0))):
+            images = self.images(u[rows], near[:, rows], own[rows], lambda v, i: at(v, rows[i]))
+            own[rows] = images.log_sums(len(rows))
+        return own
+
+    def images(self, u: Floats, near: Mask, log_density: Floats, at: LogDensity) -> Images:
+        """The images that carry the folded density of points, at which the flow has that one.
+
+        One target gets all its images. Of several, each gets its nearest, if that is `near`.
         """
         count, dim = u.shape
         own = Images(np.arange(count), u, np.zeros(u.shape), np.zeros(count), *[log_density] * 2)
@@ -170,15 +201,10 @@ class Folds:
                 np.repeat(fold.sides, count),
             )
             return _joined(own, _across(copies, 0, fold, sides, at))
-        unlikely = np.einsum("ij,ij->i", z, z) > dim + _UNLIKELY * np.sqrt(2 * dim)
-        near = {
-            j: unlikely | (_depth(fold, u[:, j]) < fold.depth_of(_FAR))
-            for j, fold in self.by_column.items()
-        }
-        exact = np.sum(list(near.values()), axis=0) <= _EXACT_TARGETS
+        exact = near.sum(axis=0) <= _EXACT_TARGETS
         found, totals = own.only(own.rows), log_density.copy()
-        for j, fold in self.by_column.items():
-            if len(parents := np.flatnonzero(near[j][found.rows])):
+        for (j, fold), rows in zip(self.by_column.items(), near, strict=True):
+            if len(parents := np.flatnonzero(rows[found.rows])):
                 old = found.only(parents)
                 new = _across(old, j, fold, _nearest_side(fold, old.points[:, j]), at)
                 np.logaddexp.at(totals, new.rows, new.log_terms)
