@@ -131,6 +131,13 @@ def test_failures_do_not_bias_the_posterior_or_pass_the_budget(raises):
     assert_close(posterior, [stats.skewnorm(-(0.5**0.5), scale=0.5**0.5)], 0.2)
 
 
+def test_a_row_that_many_runs_share_counts_by_its_chance():
+    def dies_out(x, rng):
+        return rng.normal(x, size=(len(x), 3)) * (rng.random(x.shape) > stats.norm.cdf(x))
+
+    assert_close(sf.infer(dies_out, NORMAL, np.zeros(3), budget=600), [stats.skewnorm(1)])
+
+
 def test_three_useful_columns_among_two_hundred():
     def wide(x, rng):
         y = rng.normal(size=(len(x), 200))

@@ -42,6 +42,8 @@ _UNDER_HEAVY_WEIGHTS = _Care(enough=0.01, tails=0.4, wide=0.3)
 class Annealing:
     """One run's state. In turn, `propose` a round, and `add` it once it has been evaluated.
 
+    Where calls are cheaper than fits, a Gaussian proposal within `enough` nats will do.
+
     Attributes:
         power: That of the likelihood, in the density that the latest flow was fitted to.
         estimate: The result so far, once there has been a round.
@@ -49,7 +51,8 @@ class Annealing:
 
     estimate: Estimate
 
-    def __init__(self, space: Space, ess: float, seed: int) -> None:
+    def __init__(self, space: Space, ess: float, seed: int, enough: float = 0.0) -> None:
+        self._enough = enough
         self.space, self.ess, self.seed, self.power = space, ess, seed, 0.0
         self.rounds: list[Round] = []
         self._pool, self._matcher = Pool(), Matcher(np.random.default_rng([seed, 1]))
@@ -92,6 +95,7 @@ class Annealing:
         # With many parameters a network costs more and gains less, so it waits until rounds grow.
         is_keeping_up = self.power < 1 and self._size < 1.5 * self._usual_size
         enough = care.enough * max(self.space.dim / 10, 1) ** (2 if is_keeping_up else 1)
+        enough = max(enough, self._enough)
         match = self._matcher.fit(points, enough, care.tails, is_same=self.power == before)
         proposal = Proposal.covering(match.flow, match.funnels, points.untilted(), care.wide)
         useful = (0.96 - care.wide) * (1 + proposal.shares[0]) / 2

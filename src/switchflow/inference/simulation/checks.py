@@ -28,30 +28,35 @@ def ranks(fitted: Candidate, rng: np.random.Generator) -> Floats:
 
 
 def p_value(likelihood: LearntLikelihood, draws: Floats, rng: np.random.Generator) -> float:
-    """The chance of observations as strange as these, by two tests that share it.
+    """The chance of observations as strange as these, by tests that share it.
 
-    One asks how surprising they are to the learnt likelihood, at posterior `draws`. The other sees
-    the columns that it leaves out, and exact relations among them.
+    Each set of flows asks how surprising they are at posterior `draws`. A distance sees the columns
+    that those leave out, and exact relations among them.
     """
     own, others = distances(likelihood.y[:_MOST_ROWS], likelihood.observed)
     chances = [float(among(tail_chance(own, others).min(), len(own)))]
-    if fitted := likelihood.fitted:
-        count, emulator = len(likelihood.observed), fitted.emulator
-        rows = emulator.encode(fitted.view.of(likelihood.observed))
-        rows, members = rows.take(np.tile(np.arange(count), len(draws))), range(len(fitted.held))
-        surprise = np.mean([emulator.surprises(k, rows, draws).mean() for k in members])
-        usual = np.concatenate(
-            [
-                emulator.surprises(k, emulator.encode(fitted.view.rows[held]), fitted.x[held])[:, 0]
-                for k, held in enumerate(fitted.held)
-            ]
-        )
-        if count > 1:
-            means = rng.choice(usual, (_BOOTSTRAP, count)).mean(axis=1)
-            # The held-out rows' own mean is uncertain too.
-            usual = usual.mean() + (means - usual.mean()) * np.sqrt(1 + count / len(usual))
-        chances.append(float(tail_chance(np.array([surprise]), usual)[0]))
+    for fitted in filter(None, dict.fromkeys([likelihood.fitted, likelihood.fullest])):
+        chances.append(_chance_of_surprise(fitted, likelihood.ordinary, draws, rng))
     return float(among(min(chances), len(chances)))
+
+
+def _chance_of_surprise(
+    fitted: Candidate, observed: Floats, draws: Floats, rng: np.random.Generator
+) -> float:
+    count, emulator = len(observed), fitted.emulator
+    rows = emulator.encode(fitted.view.of(observed)).take(np.tile(np.arange(count), len(draws)))
+    surprise = np.mean([emulator.surprises(k, rows, draws) for k in range(len(fitted.held))])
+    usual = np.concatenate(
+        [
+            emulator.surprises(k, emulator.encode(fitted.view.rows[held]), fitted.x[held])[:, 0]
+            for k, held in enumerate(fitted.held)
+        ]
+    )
+    if count > 1:
+        means = rng.choice(usual, (_BOOTSTRAP, count)).mean(axis=1)
+        # The held-out rows' own mean is uncertain too.
+        usual = usual.mean() + (means - usual.mean()) * np.sqrt(1 + count / len(usual))
+    return float(tail_chance(np.array([surprise]), usual)[0])
 
 
 def among(least: Floats | float, tests: int) -> Floats:

@@ -27,6 +27,8 @@ from switchflow.train.trainer import Trainer
 _NORMAL = BASES["normal"]
 # Bins below this share of a column's spread are scored at their centres; others at so many points.
 _NARROW_BIN, _BIN_POINTS = 0.35, 8
+# An output with no noise has no density. With this share of its spread, each round narrows it.
+_LEAST_NOISE = 0.004
 _ENTROPY_DRAWS = 64
 _CHUNK_POINTS = 2**13
 
@@ -60,6 +62,7 @@ class Emulator:
         contexts, wide = givens.encode(x), _has_wide_bins(targets)
         # Wide bins are filled anew at each step, so those columns stay as they are.
         u = targets.encode(y, rng.uniform(1e-9, 1, (len(y), len(targets.bins))))[0]
+        u += _LEAST_NOISE * rng.standard_normal(u.shape)
         left = [c if w else Target(c.name, ()) for c, w in zip(targets.columns, wide, strict=True)]
         trends = in_threads(lambda h: Trend.fit(contexts[~h], u[~h], ~wide), held)
 

@@ -1,19 +1,21 @@
 """The likelihood of the observations, learnt from simulations."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy.special import log_softmax
 
 from switchflow.arrays import Floats, Mask
+from switchflow.data.hashing import hash_rows
 from switchflow.inference.simulation.emulator import Emulator
 from switchflow.inference.simulation.outputs import LEAST_RARE, View, views
 
 LEAST_ROWS = 30
 """The successful simulations that it takes to learn anything."""
 
-_ROUGH_EFFORT, _FULL_EFFORT = 0.25, 1.0
+_ROUGH_EFFORT, _KIND_EFFORT, _FULL_EFFORT = 0.25, 0.3, 1.0
+_ATOM_SHARE = 0.03
 _MEMBERS = 3
 _COMPARED_ROWS, _ATOMS = 300, 400
 _POWERS = 0.9 ** np.arange(40)
@@ -74,12 +76,17 @@ class Candidate:
 
 
 class LearntLikelihood:
-    """log p(observed | x), from simulations in a random order. A failed one has NaN for outputs.
+    """log p(observed | x), from simulations in a random order.
 
-    The observations are runs that succeeded, so each has the chance of success as a factor.
+    A run may fail, which gives NaN; or give an atom, one row that many runs share, such as all
+    zeros; or give an ordinary row. Each observation has the chance of its kind as a factor, and an
+    ordinary one has its density too.
 
     Attributes:
-        fitted: The flows of the outputs; None if no output varies.
+        x, y: The simulations that succeeded.
+        ordinary: The observations that are not the atom.
+        fitted: The flows of ordinary rows; None if they are not needed, or no output varies.
+        fullest: Those of the most complete view that was tried, which may be the same.
         power: What the likelihood is raised to, for its own errors.
     """
 
@@ -88,27 +95,31 @@ class LearntLikelihood:
     ) -> None:
         succeeded = np.asarray(np.isfinite(y).all(axis=1))
         self.x, self.y, self.observed = x[succeeded], y[succeeded], observed
-        self.fitted = best_candidate(self.x, self.y, final, rng)
+        atom = _atom(self.y, observed)
+        is_atom, self.ordinary = (y == atom).all(axis=1), observed[(observed != atom).any(axis=1)]
+        count, is_ordinary = len(self.ordinary), succeeded & ~is_atom
+        self.fitted = self.fullest = None
         self.power = 1 / (1 + _ROWS_PER_OBSERVATION * (len(observed) - 1) / len(self.x))
-        self._success: Emulator | None = None
-        if fitted := self.fitted:
-            self._rows = fitted.emulator.encode(fitted.view.of(observed))
+        if count and (found := _candidates(x[is_ordinary], y[is_ordinary], final, rng)):
+            self.fitted, self.fullest = fitted, _ = found
+            self._rows = fitted.emulator.encode(fitted.view.of(self.ordinary))
             # Flows share about half of their excess of confidence, and their mean sheds the rest.
             self.power /= 1 + (1 / fitted.power - 1) * (1 + 1 / len(fitted.held)) / 2
-        if (~succeeded).sum() >= LEAST_RARE:
-            flags, held = succeeded[:, None].astype(np.float64), _held(len(x), final)
-            self._success = Emulator.fit(x, flags, held, _ROUGH_EFFORT, rng)
+        self._chances = [
+            (times, Emulator.fit(x, np.c_[kind * 1.0], _held(len(x), final), _KIND_EFFORT, rng))
+            for times, kind in ((count, is_ordinary), (len(observed) - count, is_atom))
+            if times and (~kind).sum() >= LEAST_RARE
+        ]
 
     def by_member(self, x: Floats) -> Floats:
         """Each flow's log-likelihood, as (flows, n)."""
         total = np.zeros((1, len(x)))
         if self.fitted:
-            flows = self.fitted.emulator
-            parts = [flows.log_densities(k, self._rows, x) for k in range(len(flows.flows))]
+            own = self.fitted.emulator
+            parts = [own.log_densities(k, self._rows, x) for k in range(len(own.flows))]
             total = total + np.sum(parts, axis=2)
-        if self._success:
-            parts = [self._success.log_chances(k, x) for k in range(len(self._success.flows))]
-            total = total + len(self.observed) * np.array(parts)
+        for times, own in self._chances:
+            total = total + [times * own.log_chances(k, x) for k in range(len(own.flows))]
         return np.where(np.isnan(total), -np.inf, total)
 
     def __call__(self, x: Floats) -> Floats:
@@ -116,15 +127,26 @@ class LearntLikelihood:
         return self.power * self.by_member(x).mean(axis=0)
 
 
-def best_candidate(x: Floats, y: Floats, final: bool, rng: np.random.Generator) -> Candidate | None:
-    """The view that held-out rows favour. Where there is a choice, rough fits make it."""
-    options, best = list(views(x, y)), None
-    if len(options) == 1:
-        return Candidate.fit(options[0], x, final, rng)
-    for view in options:
-        candidate = Candidate.fit(view, x, False, rng)
-        best = candidate if best is None or candidate.beats(best) else best
-    return Candidate.fit(best.view, x, True, rng) if best and final else best
+def _atom(y: Floats, observed: Floats) -> Floats:
+    """The commonest row, if it is common and leaves enough others to learn from; or else NaN."""
+    _, firsts, counts = np.unique(hash_rows(y.T), return_index=True, return_counts=True)
+    atom, count = y[firsts[counts.argmax()]], counts.max()
+    is_learnable = len(y) - count >= LEAST_ROWS or (observed == atom).all()
+    is_common = count >= max(_ATOM_SHARE * len(y), LEAST_RARE)
+    # A flow finds the point masses of a single column by itself.
+    return atom if is_common and is_learnable and len(atom) > 1 else atom * np.nan
+
+
+def _candidates(
+    x: Floats, y: Floats, final: bool, rng: np.random.Generator
+) -> tuple[Candidate, Candidate] | None:
+    """Of the view that held-out rows favour, and of the fullest. Rough fits make the choice."""
+    if not (options := list(views(x, y))):
+        return None
+    tried = [Candidate.fit(view, x, final and len(options) == 1, rng) for view in options]
+    best = reduce(lambda best, other: other if other.beats(best) else best, tried)
+    fitted = Candidate.fit(best.view, x, True, rng) if final and len(options) > 1 else best
+    return fitted, fitted if best is tried[0] else tried[0]
 
 
 def _held(rows: int, final: bool) -> list[Mask]:

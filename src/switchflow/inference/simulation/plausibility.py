@@ -6,7 +6,8 @@ import numpy as np
 
 from switchflow.arrays import Floats
 from switchflow.inference.simulation.checks import among, distances, tail_chance
-from switchflow.inference.simulation.learnt import LEAST_ROWS, best_candidate
+from switchflow.inference.simulation.learnt import LEAST_ROWS, Candidate
+from switchflow.inference.simulation.outputs import views
 from switchflow.sampler.inputs import read_rows
 from switchflow.sampler.noise import entropy
 from switchflow.sampler.sampler import Sampler, Seed
@@ -49,7 +50,8 @@ def plausibility(
     reference, rows = np.split(order, [min(int(_REFERENCE_SHARE * len(order)), 1_000)])
     with serial_blas():
         chances = [tail_chance(*distances(y[order], new))]
-        if fitted := best_candidate(x[rows], y[rows], False, rng):
+        if fullest := next(views(x[rows], y[rows]), None):
+            fitted = Candidate.fit(fullest, x[rows], False, rng)
 
             def least_surprise(contexts: Floats) -> Floats:
                 count, emulator = len(contexts) * _DRAWS, fitted.emulator

@@ -22,6 +22,7 @@ _OUTSIDE, _NEARLY_ALL = 0.05, 0.93
 # Beyond the region by this many nats of the proposal, the likelihood falls so much faster.
 _MARGIN, _STEEPNESS = 2.0, 3.0
 _CANDIDATES = 10
+_ENOUGH = 0.12
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Search:
 
     def _started(self) -> Annealing:
         """Warm: from the region's proposal, at the power that this suits best."""
-        annealing = Annealing(self.space, ESS, int(self.rng.integers(2**62)))
+        annealing = Annealing(self.space, ESS, int(self.rng.integers(2**62)), _ENOUGH)
         annealing.add(first := self._round(self.region.proposal, 1.0, _FIRST_POINTS))
         base, powers = first.log_prior - first.log_proposal, 0.99 * 0.6 ** np.arange(30)
         annealing.power = float(
