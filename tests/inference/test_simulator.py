@@ -181,8 +181,11 @@ def test_a_killed_run_goes_on_to_the_result_of_any_executor(tmp_path):
         sizes.append(len(x))
         return noisy(x, rng)
 
-    with pytest.raises(Stop):
+    with pytest.raises(Stop) as stopped:
         sf.infer(lambda x, rng: counted(x, rng, 140), NORMAL, [1.0], **options)
+    assert len(stopped.value.calls) == sum(sizes)
+    with pytest.raises(ValueError, match="simulator, not likelihood"):
+        sf.from_likelihood(np.negative, NORMAL, checkpoint=tmp_path / "run", resume=True)
     for difference, problem in {
         "observation": (noisy, NORMAL, [2.0]),
         "prior": (noisy, [stats.norm(1)], [1.0]),

@@ -113,7 +113,7 @@ def from_likelihood(
         POINTWISE * vectorized,
     )
     fixed = kept.calls.facts["seed"] if seed is None and kept.calls.facts else entropy(seed)
-    kept.recognise(seed=fixed, parameters=list(space.names))
+    kept.recognise(function="likelihood", seed=fixed, parameters=list(space.names))
     _recognise_problem(kept, space, evaluator)
     with interrupts.raised() if checkpoint else nullcontext():
         try:

@@ -19,7 +19,7 @@ ALARM = 0.01
 """The p-value below which the simulator is said not to produce the observation."""
 
 # The length of the step that moves a draw off its weighted point, in the flow's noise.
-_STEP = 0.05
+_STEP = 0.02
 _BINS, _LEVELS = 10, (0.5, 0.9)
 # The shortfall of coverage, and half the share beyond the simulations, that matter.
 _TOLERANCE = 0.05

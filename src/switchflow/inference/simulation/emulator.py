@@ -76,7 +76,8 @@ class Emulator:
 
         runs = in_threads(run, range(len(held)))
         trainer = Trainer(runs[0], runs, sizes)
-        trainer.train(Schedule(sizes.steps, sizes.final_rate), sizes.batch, description=None)
+        schedule, patience = Schedule(sizes.steps, sizes.final_rate), 0.5 / max(effort, 1)
+        trainer.train(schedule, sizes.batch, patience=patience, description=None)
         flows = []
         for trainer.model in runs:
             flows.append(trainer.finish()[0].reversed)

@@ -72,7 +72,8 @@ def infer(
         vectorized: False for a simulator that takes one point, (d,), to (c,).
         chunk: The points in one task, and in one call if `vectorized`.
         checkpoint: A file to keep the simulations in, written every `checkpoint_every` seconds.
-        resume: True to go on from `checkpoint` if it is there; or the `calls` of an error.
+        resume: True to go on from `checkpoint` if it is there; or the `calls` of any error,
+            Ctrl-C included, that ended an earlier run.
 
     Raises:
         CallError: The simulator returned a wrong shape, or raised 40 exceptions in a row.
@@ -90,7 +91,7 @@ def infer(
     chunk = usual if chunk is None else whole_number(chunk, "chunk", 1)
     kept = Checkpoint(checkpoint, checkpoint_every, resume)
     fixed = kept.calls.facts["seed"] if seed is None and kept.calls.facts else entropy(seed)
-    kept.recognise(seed=fixed, parameters=list(space.names))
+    kept.recognise(function="simulator", seed=fixed, parameters=list(space.names))
     _recognise_problem(kept, space, rows)
 
     def stage() -> Stage:
@@ -100,13 +101,20 @@ def infer(
         proposal = Proposal.from_arrays(batches[-1]) if has_flow else FromPrior(space)
         return Stage(space, rows, known, proposal, rng)
 
-    if simulator is not None:
-        function = Checked(simulator, vectorized, rows.shape[1], names, fixed)
-        hint = POINTWISE * vectorized
-        runner = Runner(function, "the simulator", space.names, kept.calls, chunk, executor, hint)
-        with interrupts.raised() if checkpoint else nullcontext():
-            _simulate(stage, runner, kept, budget)
-    posterior = _conclude(stage(), kept.calls, {"seed": fixed, "outputs": names})
+    try:
+        if simulator is not None:
+            function = Checked(simulator, vectorized, rows.shape[1], names, fixed)
+            hint = POINTWISE * vectorized
+            runner = Runner(
+                function, "the simulator", space.names, kept.calls, chunk, executor, hint
+            )
+            with interrupts.raised() if checkpoint else nullcontext():
+                _simulate(stage, runner, kept, budget)
+        posterior = _conclude(stage(), kept.calls, {"seed": fixed, "outputs": names})
+    except BaseException as error:
+        # Whatever ends the run, even Ctrl-C with no checkpoint, carries the simulations out.
+        vars(error).setdefault("calls", kept.calls)
+        raise
     for doubt in posterior.doubts():
         warnings.warn(doubt, DataWarning, stacklevel=2)
     return posterior

@@ -14,7 +14,9 @@ from switchflow.inference.simulation.outputs import LEAST_RARE, View, views
 LEAST_ROWS = 30
 """The successful simulations that it takes to learn anything."""
 
-_ROUGH_EFFORT, _KIND_EFFORT, _FULL_EFFORT = 0.25, 0.3, 1.0
+_ROUGH_EFFORT, _KIND_EFFORT = 0.25, 0.3
+# Numbers of rows, and the last fit's effort for them. On few rows, more steps gain nothing.
+_FULL_EFFORTS = (1_500, 7_000), (1.0, 2.0)
 _ATOM_SHARE = 0.03
 _MEMBERS = 3
 _COMPARED_ROWS, _ATOMS = 300, 400
@@ -37,7 +39,7 @@ class Candidate:
     @classmethod
     def fit(cls, view: View, x: Floats, final: bool, rng: np.random.Generator) -> "Candidate":
         held = _held(len(x), final)
-        effort = _FULL_EFFORT if final else _ROUGH_EFFORT
+        effort = float(np.interp(len(x), *_FULL_EFFORTS)) if final else _ROUGH_EFFORT
         return cls(view, Emulator.fit(x, view.rows, held, effort, rng), x, held)
 
     @cached_property

@@ -1,13 +1,14 @@
 """Going on from earlier simulations."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from switchflow.inference.checkpoints import Calls, Checkpoint
 from switchflow.inference.simulation.checks import distances
 
 _OLD_ROWS, _NEW_ROWS = (20, 4_000), 12
-# New outputs are refused if most are stranger than this share of the old ones.
-_STRANGE = 0.98
+# New outputs are refused if most are far stranger than this share of the old, and their neighbours.
+_STRANGE, _NEIGHBOURS = 0.98, 5
 _PER_POINT = "x", "values", "done", "raised"
 
 
@@ -46,7 +47,11 @@ class Witness:
         own, usual = (
             (np.exp(a) - np.exp(b)) / (1 + np.exp(b)) for a, b in zip(whole, part, strict=True)
         )
-        if np.median(own) > 2 * np.quantile(usual, _STRANGE):
+        # A new round may lie where few old rows do, and where theirs are strange too.
+        old, spread = self._old[:, :dim], self._old[:, :dim].std(axis=0)
+        near = KDTree(old / spread).query(new[:, :dim] / spread, _NEIGHBOURS)[1]
+        limits = np.maximum(usual[near].max(axis=1), np.quantile(usual, _STRANGE))
+        if np.median(own / limits) > 2:
             for batch, done in pairs:
                 batch["done"][:] = done
             del calls.rounds[count:]

@@ -1,5 +1,6 @@
 """What is done with the simulations so far: place the next ones, or give the posterior."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +24,7 @@ _FIRST_SHARE, _LEAST_SHARE = 1 / 5, 1 / 12
 # the posterior's tails, and the last its bulk.
 _FIRST_POWER, _LAST_POWER = 0.5, 0.9
 _TABLE_PASSES, _TABLE_SHRINKAGE, _TABLE_ROWS = 3, 2.5, 500
-_CHECKED_DRAWS = 32
+_CHECKED_DRAWS, _MANY_OBSERVATIONS = 32, 50
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Stage:
     def posterior(self, region: Region, record: dict[str, Any]) -> SimulatedPosterior:
         """From a full fit in the region."""
         likelihood = self._learn(region, final=True)
-        annealing = Search(self.space, likelihood, region, self.rng).finished()
+        annealing = self._search(likelihood, region).finished()
         rounds, calls = annealing.estimate.rounds, Calls()
         x, values = self.space.decode(joined(rounds, "u")), joined(rounds, "log_likelihood")
         calls.rounds.append({"x": x, "values": values, "done": np.ones(len(x), bool)})
@@ -110,7 +111,11 @@ class Stage:
     def _design(self, region: Region, power: float) -> Search:
         # Within the posterior of many observations, one output would hardly be seen to change.
         likelihood, power = self._learn(region, False), power / len(self.observed) ** (1 / 3)
-        return Search(self.space, lambda x: power * likelihood(x), region, self.rng)
+        return self._search(lambda x: power * likelihood(x), region)
+
+    def _search(self, log_likelihood: Callable[[Floats], Floats], region: Region) -> Search:
+        effort = float(np.clip(_MANY_OBSERVATIONS / len(self.observed), 0.15, 1))
+        return Search(self.space, log_likelihood, region, self.rng, effort)
 
 
 def _evidence(

@@ -59,19 +59,24 @@ class Region:
 
 @dataclass(frozen=True)
 class Search:
-    """For the prior times exp(`log_likelihood`), which is trusted in a `region`."""
+    """For the prior times exp(`log_likelihood`), which is trusted in a `region`.
+
+    Attributes:
+        effort: Scales the numbers of points, where each is costly.
+    """
 
     space: Space
     log_likelihood: Callable[[Floats], Floats]
     region: Region
     rng: np.random.Generator
+    effort: float
 
     def proposal(self) -> Proposal | FromPrior:
         """A flow that covers the density."""
         annealing = self._started()
         proposal = annealing.propose()[0]
         while annealing.power < 1 and len(annealing.rounds) < _MOST_ROUNDS:
-            annealing.add(self._round(proposal, 1.0, _POINTS))
+            annealing.add(self._round(proposal, 1.0, self.effort * _POINTS))
             proposal = annealing.propose()[0]
         return proposal
 
@@ -90,21 +95,22 @@ class Search:
         while not annealing.is_done and final < _MOST_FINAL_ROUNDS:
             proposal, forecast, _ = annealing.propose()
             final += annealing.power == 1 or len(annealing.rounds) > _MOST_ROUNDS
-            annealing.add(self._round(proposal, forecast, _FINAL_POINTS if final else _POINTS))
+            size = self.effort * (_FINAL_POINTS if final else _POINTS)
+            annealing.add(self._round(proposal, forecast, size))
         return annealing
 
     def _started(self) -> Annealing:
         """Warm: from the region's proposal, at the power that this suits best."""
-        annealing = Annealing(self.space, ESS, int(self.rng.integers(2**62)), _ENOUGH)
-        annealing.add(first := self._round(self.region.proposal, 1.0, _FIRST_POINTS))
+        annealing = Annealing(self.space, self.effort * ESS, int(self.rng.integers(2**62)), _ENOUGH)
+        annealing.add(first := self._round(self.region.proposal, 1.0, self.effort * _FIRST_POINTS))
         base, powers = first.log_prior - first.log_proposal, 0.99 * 0.6 ** np.arange(30)
         annealing.power = float(
             max(powers, key=lambda power: effective_size(base + power * first.log_likelihood))
         )
         return annealing
 
-    def _round(self, proposal: Proposal | FromPrior, forecast: float, size: int) -> Round:
-        u, log_proposal = proposal.sample(size, self.rng)
+    def _round(self, proposal: Proposal | FromPrior, forecast: float, size: float) -> Round:
+        u, log_proposal = proposal.sample(int(size), self.rng)
         u, log_proposal = u[log_proposal > -np.inf], log_proposal[log_proposal > -np.inf]
         values = self.log_likelihood(self.space.decode(u)) + self.region.log_trust(u)
         return Round(proposal, forecast, u, log_proposal, self.space.log_prior(u), values)
