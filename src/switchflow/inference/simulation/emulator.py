@@ -26,7 +26,7 @@ from switchflow.train.trainer import Trainer
 
 _NORMAL = BASES["normal"]
 # Bins below this share of a column's spread are scored at their centres; others at so many points.
-_NARROW_BIN, _BIN_POINTS = 0.35, 8
+_NARROW_BIN, _BIN_POINTS = 0.55, 8
 # An output with no noise has no density. With this share of its spread, each round narrows it.
 _LEAST_NOISE = 0.004
 _ENTROPY_DRAWS = 64

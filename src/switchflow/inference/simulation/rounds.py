@@ -121,9 +121,13 @@ class Stage:
 def _evidence(
     likelihood: LearntLikelihood, draws: Floats, record: dict[str, Any]
 ) -> tuple[float, float]:
-    """The log evidence at power 1, and an error that adds the flows' disagreement."""
+    """The log evidence at power 1, and an error that adds the flows' own."""
     members = likelihood.by_member(draws)
     ratios = members - likelihood.power * members.mean(axis=0)
     each = np.array([log_sum(row) for row in ratios]) - np.log(len(draws))
-    error = np.hypot(record["log_evidence_error"], each.std())
+    # All the flows share the noise of the rows: at least that of a line and a spread per output.
+    shared = likelihood.observed.size * (draws.shape[1] + 2) / len(likelihood.x)
+    error = np.sqrt(
+        record["log_evidence_error"] ** 2 + each.var() + len(likelihood.observed) * shared
+    )
     return float(record["log_evidence"] + each.mean()), float(error)
