@@ -256,6 +256,7 @@ def test_columns_without_a_header_are_numbered(file, separator):
         ("rest,1,2\nrun,3,4\n", ["last", "rest"], ["c1", "c2", "c3"]),
         ("colour,x\n#ff0000,1\n#00ff00,2\n", [], ["colour", "x"]),
         ("#ff0000,1\n#00ff00,2\n", [], ["c1", "c2"]),
+        ("#ff0000,NA\n#00ff00,2\n", [], ["c1", "c2"]),
         ("x,NA,NA\ny,2,3\n", [], ["c1", "c2", "c3"]),
         ("kind,sex\nGentoo,male\nAdelie,female\n", [], ["kind", "sex"]),
     ],
@@ -426,6 +427,17 @@ def test_workbook(tmp_path):
         TableFile(tmp_path / "t.xlsx", sheet="Data").names()
 
 
+def test_a_row_of_failed_formulas_is_a_row_of_gaps(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [[], ["x", "y"], [1, 2], ["#N/A", "#DIV/0!"], [], [3, "#REF!"]]:
+        book.active.append([None, None, *row])
+    book.save(tmp_path / "t.xlsx")
+    assert values(TableFile(tmp_path / "t.xlsx").read()) == {
+        "x": [1, None, 3],
+        "y": [2, None, None],
+    }
+
+
 def test_text_in_a_workbook_can_be_ambiguous(tmp_path):
     book = openpyxl.Workbook()
     for row in [["length", "mass"], ["39,1", "3.750"], ["40,2", "4.800"]]:
@@ -476,6 +488,20 @@ def test_a_label_that_starts_with_a_hash_is_no_comment(file, separator, header, 
 def test_what_is_left_out_or_merged_is_counted(file, text, options, note):
     with pytest.warns(DataWarning, match=note):
         file(text, **options).read(list(VALUES))
+
+
+def test_no_row_leaves_without_a_note_whatever_its_label(file):
+    rng = np.random.default_rng(0)
+    labels = ["a", "SD", "Max", "Total", "Mean", "#1", "#a", "#Red", "#N/A", "NA", "id", "-", "//"]
+    for _ in range(200):
+        count, header = rng.choice([3, 5, 12]), rng.choice(["id,x\n", ""])
+        numbers = rng.normal(5, 3, count).round(6).astype(str)
+        numbers[rng.integers(count - 1, size=2)] = "NA"
+        rows = map("{},{}\n".format, rng.choice(labels, count), numbers)
+        table = file((header + "".join(rows)).replace(",", rng.choice(list(",;\t "))))
+        with warnings.catch_warnings(record=True, action="always") as notes:
+            (found,) = table.read(table.select(["2"])).values()
+        assert len(found) == count or any("left out" in str(note.message) for note in notes)
 
 
 def test_known_labels_are_never_merged(file):

@@ -78,9 +78,7 @@ def find_layout(rows: Sequence[Row], wanted: Collection[str], options: ReadOptio
             f"below hold numbers; if it gives units, leave it out with --skip-rows {body[0].number}"
         )
     cells = head.aligned(header) if header else [""] * head.width
-    names = list(options.names) or [cell or positional_name(j) for j, cell in enumerate(cells)]
-    if len(names) != head.width:
-        raise ValueError(f"--names gives {len(names)} names, but there are {head.width} columns")
+    names = Names([cell or positional_name(j) for j, cell in enumerate(cells)], options.names)
     padding = [
         j
         for j, cell in enumerate(cells)
@@ -88,7 +86,7 @@ def find_layout(rows: Sequence[Row], wanted: Collection[str], options: ReadOptio
     ]
     decimal = decimal_mark(dict.fromkeys(cell for row in body for cell in row.cells))
     titles = [row for row in rows if row.number <= below and not (row.is_comment or row == header)]
-    return Layout(Names(names), below + 1, padding, decimal, titles, bool(header))
+    return Layout(names, below + 1, padding, decimal, titles, bool(header))
 
 
 class _Head:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from switchflow.tables.spelling import tidy
@@ -32,12 +32,14 @@ def name_hints(specs: Iterable[str], width: int) -> set[str]:
 
 
 class Names:
-    """A file's column names, for look-up."""
+    """A file's column names, or those that the user has `given` in their place, for look-up."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self.names = list(names)
+    def __init__(self, names: Sequence[str], given: Collection[str] = ()) -> None:
+        self.names = list(given or names)
+        if len(self.names) != len(names):
+            raise ValueError(f"--names gives {len(given)} names to {len(names)} columns")
         self._exact, self._loose = defaultdict(list), defaultdict(list)
-        for index, name in enumerate(names):
+        for index, name in enumerate(self.names):
             self._exact[name].append(index)
             self._loose[name_key(name)].append(index)
 
@@ -62,7 +64,8 @@ class Names:
             if found := [j for j, name in enumerate(self.names) if fnmatchcase(name, spec)]:
                 return found
             if ends := _RANGE.fullmatch(spec):
-                first, last = self._one(ends[1] or ends[3] or "1"), self._one(_end(ends))
+                first = self._one(ends[1] or ends[3] or "1")
+                last = self._one(ends[2] or ends[4] or LAST)
                 if first > last:
                     raise ValueError(f"the range {spec!r} runs backwards")
                 return list(range(first, last + 1))
@@ -83,7 +86,3 @@ class Names:
     def _matches(self, name: str) -> list[int]:
         exact = self._exact.get(name) or self._exact.get(tidy(name))
         return exact or self._loose.get(name_key(tidy(name)), [])
-
-
-def _end(ends: re.Match[str]) -> str:
-    return ends[2] or ends[4] or LAST

@@ -17,7 +17,7 @@ from switchflow.tables.arrow import from_numpy, matches, to_numpy
 from switchflow.tables.formats.source import RawRows, Source, opened, spooled
 from switchflow.tables.layout import HEAD_ROWS, Layout, Row, common_width, count_hints, find_layout
 from switchflow.tables.names import name_hints
-from switchflow.tables.spelling import readings, tidy, unguarded
+from switchflow.tables.spelling import is_word, readings, tidy, unguarded
 
 SEPARATORS = "\t;|, "
 """In order of preference, where several split the first rows equally well."""
@@ -85,12 +85,12 @@ class Delimited(Source):
         """The first rows, which may be ragged, as Arrow's reader cannot give them."""
         records = _records(lines, separator)
         comments = [bool(cells and re.match(_COMMENT, cells[0])) for cells in records]
-        # A label such as #a starts a row of the table's width that has numbers in it.
+        # A label such as #a starts a row of the table's width that has numbers or gaps in it.
         widths = {len(cells) for cells, c in zip(records, comments, strict=True) if cells and not c}
         rows = []
         for number, (cells, comment) in enumerate(zip(records, comments, strict=True), 1):
             if comment and re.match(r"\s*#\w", cells[0]) and len(cells) in (widths or [len(cells)]):
-                comment = not any(readings(tidy(cell)) for cell in cells)
+                comment = all(map(is_word, filter(None, map(tidy, cells))))
             if comment:
                 first = cells[0].strip().lstrip("#`")
                 cells = [first, *cells[1:]] if first or separator != " " else cells[1:]

@@ -28,14 +28,9 @@ class Parquet(Source):
 
     def _find_layout(self, wanted: Collection[str]) -> Layout:
         with self._open() as file:
-            stored = file.schema_arrow.names
-        names = list(self.options.names) or stored
-        if len(names) != len(stored):
-            raise ValueError(
-                f"--names gives {len(names)} names, but there are {len(stored)} columns"
-            )
-        indices = [j for j, name in enumerate(names) if name.startswith("__index_level_")]
-        return Layout(Names(names), padding=indices)
+            names = Names(file.schema_arrow.names, self.options.names)
+        indices = [j for j, name in enumerate(names.names) if name.startswith("__index_level_")]
+        return Layout(names, padding=indices)
 
     def _read(self, layout: Layout, positions: Sequence[int], share: slice) -> Iterator[RawRows]:
         with self._open() as file:

@@ -77,15 +77,22 @@ class Workbook(Source):
         numbers = book.load_sheet(
             text.name, header_row=None, skip_rows=0, dtypes="float", eager=True
         )
-        cells = map(_with_durations, map(self._in_full, text.to_arrow().columns, numbers.columns))
-        return RawRows(np.arange(len(numbers)) + 1, dict(enumerate(cells))).without_blanks()
+        batch, failures = text.to_arrow_with_errors()
+        # A formula that failed comes as a null, but a row of those is no blank row.
+        failed = np.zeros((batch.num_columns, len(batch)), np.int8)
+        for failure in failures.errors if failures else ():
+            failed[failure.offset_position[::-1]] = 1
+        gaps = map(from_strings(["", "#N/A"]).take, map(from_numpy, failed))
+        full = map(self._in_full, map(pc.coalesce, batch.columns, gaps), numbers.columns)
+        cells = dict(enumerate(map(_with_durations, full)))
+        return RawRows(np.arange(len(numbers)) + 1, cells).without_blanks()
 
     def _in_full(self, text: pa.Array, numbers: pa.Array) -> pa.Array:
         """The cells as text. The library's own text rounds a number to nine decimals."""
         values = to_numpy(numbers)
         rounded = (abs(values - np.trunc(values)) > 0) & matches(text, r"^-?\d+(\.\d*[1-9])?$")
         digits = pc.replace_substring(numbers.cast(pa.string()), ".", self.options.decimal or ".")
-        return pc.if_else(from_numpy(rounded), digits, text).fill_null(from_strings([""])[0])
+        return pc.if_else(from_numpy(rounded), digits, text)
 
     def _read(self, layout: Layout, positions: Sequence[int], share: slice) -> Iterator[RawRows]:
         assert isinstance(layout, _SheetLayout)
