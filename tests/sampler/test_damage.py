@@ -8,8 +8,34 @@ import numpy as np
 import pytest
 
 import switchflow as sf
+from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.model_file import read_model, write_model
+from switchflow.sampler.encodings.bijections import Standard
+from switchflow.sampler.encodings.columns import Target
+from switchflow.sampler.posterior import Posterior, WeightedPoints
+from switchflow.sampler.simulated import SimulatedPosterior, Simulations
 from tests import models
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*repeat points")
+
+
+def posterior(simulated):
+    rng = np.random.default_rng(0)
+    flow = ConditionalControl.ignoring_context(sf.blocks.affine([[2.0, 0.0], [1.0, 1.0]]), 0)
+    targets = [Target(name, (Standard(1.0, 2.0),)) for name in "ab"]
+    x, y = rng.normal(size=(2, 40, 2))
+    points = WeightedPoints(x, np.full(40, 1 / 40), *y.T)
+    record = {"log_evidence": -1.0, "log_evidence_error": 0.1, "p_value": 0.5, "outputs": None}
+    if not simulated:
+        return Posterior(flow, targets, points, record)
+    own = y[:1], Simulations(x, y), rng.random((9, 3))
+    return SimulatedPosterior(flow, targets, points, record, *own)
+
+
+def joint():
+    x = np.random.default_rng(0).normal(size=60)
+    return sf.fit_joint({"x": x, "sign": np.where(x > 0, "plus", "minus")}, effort=0.01)
+
 
 RELEASED = sorted((Path(__file__).parents[1] / "files").glob("v*/*.npz"))
 MODELS = {
@@ -19,6 +45,8 @@ MODELS = {
     "one target": lambda: models.random_sampler("reach"),
     "heaps": lambda: models.random_sampler("heaps"),
     "labels": models.with_labels,
+    "posterior": lambda: posterior(simulated=False),
+    "simulated": lambda: posterior(simulated=True),
     "from a density": models.boxed,
     "control": lambda: sf.blocks.affine([[2.0, 0.0], [1.0, 1.0]], [0.0, 5.0]),
 } | {f"{path.parent.name}/{path.stem}": lambda path=path: sf.load(path) for path in RELEASED}
@@ -93,7 +121,7 @@ def results(model, rng):
         for c in model.givens.columns
     }
     try:
-        draws = np.asarray(model.sample(20, given, seed=rng))
+        draws = np.asarray(model.sample(20, given=given, seed=rng))
     except ValueError as error:
         if not any(cause in str(error) for cause in ("model's domain", "leave it no value")):
             raise
@@ -121,9 +149,10 @@ def test_any_edit_of_a_file_without_a_checksum(name, tmp_path):
     assert all("is damaged" in message or "upgrade" in message for message in refusals)
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_any_edit_of_a_file_with_a_checksum(name, tmp_path):
-    MODELS[name]().save(path := tmp_path / "model.npz")
+# No joint model is read without its checksum.
+@pytest.mark.parametrize("make", [*MODELS.values(), joint], ids=[*MODELS, "joint"])
+def test_any_edit_of_a_file_with_a_checksum(make, tmp_path):
+    make().save(path := tmp_path / "model.npz")
     arrays, rng = dict(np.load(path)), np.random.default_rng(0)
     header = json.loads(arrays.pop("header").tobytes())
     for _ in range(30):
