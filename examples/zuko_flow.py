@@ -3,6 +3,8 @@
 python -m examples.zuko_flow
 """
 
+from functools import partial
+
 import numpy as np
 import torch
 import zuko
@@ -11,11 +13,11 @@ from scipy import stats
 import switchflow as sf
 
 
-def trained_flow(steps: int = 600, seed: int = 0) -> zuko.flows.Flow:
+def trained_flow(steps: int = 600, dim: int = 2) -> zuko.flows.Flow:
     """A spline flow in float32, for a banana that bends, turns and drifts with y in [-1, 1]."""
-    torch.manual_seed(seed)
+    torch.manual_seed(0)
     flow = zuko.flows.NSF(
-        2, context=1, transforms=2, hidden_features=(32, 32), activation=torch.nn.Tanh
+        dim, context=1, transforms=2, hidden_features=(32, 32), activation=torch.nn.Tanh
     )
     optimiser = torch.optim.Adam(flow.parameters(), 5e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
@@ -23,21 +25,23 @@ def trained_flow(steps: int = 600, seed: int = 0) -> zuko.flows.Flow:
         y, (u, v) = 2 * torch.rand(512) - 1, torch.randn(2, 512)
         x = torch.stack([u + y / 2, (0.5 + y / 8) * v + y * (u**2 - 1) / 3 + u / 3], dim=1)
         optimiser.zero_grad()
-        flow(y[:, None]).log_prob(x).mean().neg().backward()
+        flow(y[:, None]).log_prob(x[:, -dim:]).mean().neg().backward()
         optimiser.step()
         schedule.step()
     return flow
 
 
+@torch.no_grad()
+def transport(flow: zuko.flows.Flow, rows: np.ndarray) -> np.ndarray:
+    """The flow's map from rows of (y, noise) to x."""
+    points = torch.tensor(rows, dtype=torch.float32)
+    return flow(points[:, :1]).transform.inv(points[:, 1:]).numpy()
+
+
 def compiled(flow: zuko.flows.Flow, method: str = "auto") -> sf.Sampler:
-    """The flow's map from (y, noise) to x, as a sampler that needs neither zuko nor PyTorch."""
-
-    @torch.no_grad()
-    def phi(rows: np.ndarray) -> np.ndarray:
-        y, z = torch.tensor(rows, dtype=torch.float32).split([1, 2], dim=1)
-        return flow(y).transform.inv(z).numpy()
-
-    return sf.from_map(phi, contexts=[(-1, 1)], base=[stats.norm()] * 2, tol=0.1, method=method)
+    """The flow as a sampler that needs neither zuko nor PyTorch."""
+    base = [stats.norm()] * flow.base().event_shape[0]
+    return sf.from_map(partial(transport, flow), [(-1, 1)], base, tol=0.1, method=method)
 
 
 @torch.no_grad()

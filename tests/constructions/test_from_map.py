@@ -73,6 +73,16 @@ def test_bad_requests(phi, contexts, base, message):
 
 def test_a_trained_zuko_flow_in_float32_is_compiled():
     example = pytest.importorskip("examples.zuko_flow")
-    flow = example.trained_flow(steps=60)
+    flow = example.trained_flow(steps=60, dim=1)
     model = example.compiled(flow, method="ridge")
     assert max(example.tv_error(model, flow, y, 5000) for y in (-0.95, 0.1, 0.9)) < 0.1
+
+
+def test_a_trained_zuko_flow_in_the_plane_is_not_taken_to_fold():
+    example = pytest.importorskip("examples.zuko_flow")
+    flow = example.trained_flow(steps=60)
+
+    def phi(z):
+        return example.transport(flow, np.insert(z, 0, 0.5, axis=1))
+
+    assert sf.construct(phi, [(-3, 3)] * 2, "geometric", pieces=2000).error.tv < 0.5
