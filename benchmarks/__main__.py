@@ -54,6 +54,8 @@ for name, task in tasks(data).items():
 for name in tables.PUBLISHED if "tables" in parts else ():
     if not only or name in only:
         tables.score(name, data)
+        if name in tables.UNIT_COLUMNS:
+            tables.score_by_unit(name, data)
 for shape in wide.SHAPES if "wide" in parts else ():
     wide.measure(*shape)
 if "growth" in parts:

@@ -27,6 +27,7 @@ def write() -> None:
             large=accuracy_table(100_000),
             c2st=_c2st_table(),
             tables=_real_tables(),
+            units=_units_table(),
             speed=speed_table(),
             release=release.page(),
             times=_times_table(),
@@ -127,6 +128,22 @@ def _real_tables() -> str:
     ]
     peers = ["MC dropout", "NGBoost", "Deep ensembles", "TabResFlow", "TabPFN"]
     return _table(["Table", "switchflow", "Aim", *peers, "CPU time a fit"], rows)
+
+
+def _units_table() -> str:
+    rows = [
+        [
+            f"{name}, {run['units']:.0f} units",
+            *(
+                cell
+                for key in ("default", "independent")
+                for cell in (f"{run[f'{key} nll']:.2f}", f"{run[f'{key} held']:.0%}")
+            ),
+        ]
+        for name, run in store.read("tables-by-unit").items()
+    ]
+    held = "90% intervals hold"
+    return _table(["Table", "NLL by default", held, "NLL with `groups=False`", held], rows)
 
 
 def _wide_table() -> str:

@@ -1,18 +1,15 @@
 """Test NLL on four regression tables, over the 20 standard splits of Gal and Ghahramani.
 
-`python -m benchmarks.tables DATA` scores concrete and yacht on new mixes and hulls instead.
+Concrete and yacht are also scored on new mixes and hulls.
 """
 
-import sys
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
 
 import switchflow as sf
 from benchmarks import store
-from switchflow.tables.table import DataWarning
 
 # MC dropout, NGBoost, deep ensembles, TabResFlow and TabPFN; the results page has the sources.
 PUBLISHED = {
@@ -23,6 +20,7 @@ PUBLISHED = {
 }
 # The leading columns that name a mix or a hull. The standard splits put one on both sides.
 UNIT_COLUMNS = {"concrete": 7, "yacht": 5}
+_UNIT_SPLITS = 5
 
 
 def score(name: str, data: Path) -> None:
@@ -38,23 +36,18 @@ def score(name: str, data: Path) -> None:
     store.record("tables", name, figures | {"fit": (time.process_time() - started) / 20})
 
 
-def by_unit(name: str, data: Path, splits: int = 5) -> None:
-    """Print the NLL and the 90% intervals' coverage on a fifth of the units, left out whole."""
+def score_by_unit(name: str, data: Path) -> None:
+    """The NLL and the 90% intervals' coverage on each fifth of the units, left out whole."""
     table = np.loadtxt(data / "tables" / name / "data.txt")
     x, y = table[:, -1], table[:, :-1]
     units = np.unique(y[:, : UNIT_COLUMNS[name]], axis=0, return_inverse=True)[1]
-    folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % splits
-    for groups in (None, False):
+    folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % _UNIT_SPLITS
+    figures = {"units": units.max() + 1}
+    for key, groups in (("default", None), ("independent", False)):
         scores, ranks = np.empty((2, len(x)))
-        for test in (folds == fold for fold in range(splits)):
+        for test in (folds == fold for fold in range(_UNIT_SPLITS)):
             model = sf.fit(x[~test], given=y[~test], groups=groups)
             scores[test] = model.log_prob(x[test], given=y[test])
-            ranks[test] = model.cdf(x[test], given=y[test]).ravel()
-        held = np.mean(abs(ranks - 0.5) < 0.45)
-        print(f"{name}, groups={groups}: NLL {-scores.mean():.2f}, intervals hold {held:.0%}")
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore", DataWarning)
-    for table_name in UNIT_COLUMNS:
-        by_unit(table_name, Path(sys.argv[1]))
+            ranks[test] = model.cdf(x[test], given=y[test])
+        figures |= {f"{key} nll": -scores.mean(), f"{key} held": np.mean(abs(ranks - 0.5) < 0.45)}
+    store.record("tables-by-unit", name, figures)
