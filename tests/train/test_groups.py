@@ -73,6 +73,14 @@ def test_subjects_are_found_by_their_traits(rng, change):
     assert splits_no(table.index // 20, grouping)
 
 
+def test_a_few_designs_are_found_by_one_measure_and_several_settings(rng):
+    settings = rng.integers(5, size=(16, 3)).repeat(14, axis=0)
+    table = pd.DataFrame(settings, columns=["a", "b", "c"]).assign(
+        length=rng.normal(size=16).repeat(14), x=rng.normal(size=224)
+    )
+    assert groups_of(shuffled(table)).count == 16
+
+
 def test_subjects_are_found_when_every_column_is_drawn(rng):
     table = shuffled(visits(rng))
     assert groups_of(table, table.columns).shared == tuple(TRAITS)

@@ -78,7 +78,7 @@ def _mark_groups(sample: Sample, names: list[str], rng: np.random.Generator) -> 
     if len(names) == 1 and len(finest.values) > _MOST_LONE_VALUES:
         return False
     measured = sum(_is_continuous(sample.columns[name]) for name in names)
-    if measured > 1 or (is_joint and len(names) >= _CONVINCING_TRAITS):
+    if measured > 1 or len(names) >= _CONVINCING_TRAITS:
         return True
     return _are_alike(sample.residuals(names[1:]), *_pairs(sample.columns[names[0]], keys, rng))
 
