@@ -142,6 +142,13 @@ def test_independent_rows_form_no_groups_however_they_are_sorted(rng, targets):
         assert groups_of(table.sort_values(name), targets) is None, name
 
 
+def test_parts_that_are_each_sorted_by_the_target_form_no_groups(rng):
+    size = rng.normal(size=6000)
+    table = pd.DataFrame({"size": size, "x": size + rng.normal(size=6000)})
+    parts = [table[start : start + 150].sort_values("x") for start in range(0, 6000, 150)]
+    assert groups_of(pd.concat(parts)) is None
+
+
 def test_a_factorial_design_in_order_forms_no_groups(rng):
     a, b, c = np.indices((8, 8, 8)).reshape(3, -1)
     table = pd.DataFrame({"a": a, "b": b, "c": c, "x": np.sin(a * b) + rng.normal(0, 0.1, 512)})

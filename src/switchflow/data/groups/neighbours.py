@@ -18,6 +18,8 @@ _CURVE_ROWS = 30
 _LEAST_LIKENESS = 0.22
 _SIGMAS = 5.5
 _MOST_COLUMNS = 64
+# A column that turns back this seldom was sorted, if only part by part.
+_FEW_REVERSALS = 0.025
 _LEAST_RUNS = 24
 # A run is this many times as long as the likeness reaches, so that its ends leak little.
 _RUN_REACHES = 10
@@ -52,7 +54,7 @@ class Likeness(NamedTuple):
 
 def find_likeness(sample: Sample) -> Likeness | None:
     """How neighbours are alike in what the context does not explain, if they are."""
-    if sample.rows < LEAST_ROWS or _is_factorial(sample):
+    if sample.rows < LEAST_ROWS or _is_factorial(sample) or _is_sorted_by_target(sample):
         return None
     ordered = {n: c for n, c in sample.columns.items() if not c.is_text and c.is_sorted}
     # Sorting also brings together the rows that tie, whatever their value does to the others.
@@ -80,6 +82,16 @@ def find_likeness(sample: Sample) -> Likeness | None:
 def count_runs(rows: int, likeness: Likeness, reaches: int = _RUN_REACHES) -> int:
     """Into how many runs to cut that many rows."""
     return max(rows // (reaches * likeness.reach), _LEAST_RUNS)
+
+
+def _is_sorted_by_target(sample: Sample) -> bool:
+    """Whether the target alone sets the order. To hold out a run would leave a hole in it."""
+    keys = {
+        name
+        for name, column in sample.columns.items()
+        if not column.is_factor and column.reversals < _FEW_REVERSALS
+    }
+    return keys == set(sample.targets)
 
 
 def _is_factorial(sample: Sample) -> bool:

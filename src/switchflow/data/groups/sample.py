@@ -52,8 +52,13 @@ class Ranked:
 
     @property
     def is_sorted(self) -> bool:
+        return not self.reversals
+
+    @cached_property
+    def reversals(self) -> float:
+        """The share of the changes from row to row that go against most of them."""
         steps = np.diff(self.codes[np.isfinite(self.values)[self.codes]])
-        return bool((steps >= 0).all() or (steps <= 0).all())
+        return float(min((steps > 0).sum(), (steps < 0).sum()) / max(np.count_nonzero(steps), 1))
 
 
 def point_masses(codes: Integers) -> Mask:
