@@ -13,15 +13,15 @@ from switchflow.inference.proposals import FromPrior, Proposal
 from switchflow.inference.results import posterior_of
 from switchflow.inference.simulation import checks
 from switchflow.inference.simulation.learnt import LEAST_ROWS, LearntLikelihood
-from switchflow.inference.simulation.search import Region, Search
+from switchflow.inference.simulation.search import PLENTY, Region, Search
 from switchflow.inference.space import Space
 from switchflow.inference.weights import log_sum
 from switchflow.sampler.simulated import SimulatedPosterior, Simulations
 
 # Shares of the budget: the first round's, and the least of a later one.
 _FIRST_SHARE, _LEAST_SHARE = 1 / 5, 1 / 12
-# Simulations follow a power of the likelihood that rises as the budget is spent. The first cover
-# the posterior's tails, and the last its bulk.
+# Simulations follow a power of the likelihood that rises with their number. The first cover the
+# posterior's tails, and later ones its bulk.
 _FIRST_POWER, _LAST_POWER = 0.5, 0.9
 _TABLE_PASSES, _TABLE_SHRINKAGE, _TABLE_ROWS = 3, 2.5, 500
 _CHECKED_DRAWS, _MANY_OBSERVATIONS = 32, 50
@@ -48,7 +48,7 @@ class Stage:
         if lacking > 0 or self.successes < 2 * LEAST_ROWS:
             size = min(max(lacking, least, 2 * LEAST_ROWS), left)
             return FromPrior(self.space), self.space.sample(size, self.rng)
-        power = np.interp(1 - left / budget, [0.3, 0.6], [_FIRST_POWER, _LAST_POWER])
+        power = np.interp(self.successes, PLENTY, [_FIRST_POWER, _LAST_POWER])
         search = self._design(self._region(self.proposal, 2 * least), float(power))
         proposal = search.proposal()
         # What is already known there is doubled.

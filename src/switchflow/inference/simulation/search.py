@@ -14,11 +14,13 @@ from switchflow.inference.weights import effective_size, normalised
 
 ESS = 30_000
 """The effective size of a result's weighted points."""
+PLENTY = 2_500, 6_000
+"""Between these numbers of simulations the focus tightens. With few, far ones still teach much."""
 
 _FIRST_POINTS, _POINTS, _FINAL_POINTS = 12_000, 6_000, 20_000
 _MOST_ROUNDS, _MOST_FINAL_ROUNDS = 40, 6
 # The share of a proposal's draws that lie outside its region, and the rows that are then all kept.
-_OUTSIDE, _NEARLY_ALL = 0.05, 0.93
+_OUTSIDE, _NEARLY_ALL = (0.02, 0.05), 0.93
 # Beyond the region by this many nats of the proposal, the likelihood falls so much faster.
 _MARGIN, _STEEPNESS = 2.0, 3.0
 _CANDIDATES = 10
@@ -44,7 +46,8 @@ class Region:
         if isinstance(proposal, FromPrior) or len(u) <= least:
             return cls(proposal)
         known = np.sort(proposal.log_prob(u))
-        level = min(np.quantile(proposal.sample(4_000, rng)[1], _OUTSIDE), known[-least])
+        outside = np.interp(len(u), PLENTY, _OUTSIDE)
+        level = min(np.quantile(proposal.sample(4_000, rng)[1], outside), known[-least])
         return cls(proposal) if (known >= level).mean() > _NEARLY_ALL else cls(proposal, level)
 
     def holds(self, u: Floats) -> Mask:
