@@ -1,3 +1,4 @@
+import importlib
 import tracemalloc
 
 import numpy as np
@@ -167,10 +168,12 @@ def peak_bytes(work):
 
 def test_memory_does_not_grow_with_the_rows_of_a_file(small_memory):
     peaks = []
-    # From about this size on the model stops growing. The first fit only warms up.
+    # Too few steps to beat the initialisation: a trained model would hide the memory of rows.
+    # The first fit only warms up, and a slow one would import its progress bar while measured.
+    importlib.import_module("rich.progress")
     for rows in (2000, 120_000, 480_000):
         curved(rows).to_parquet("t.parquet", row_group_size=5000)
-        peaks.append(peak_bytes(lambda: sf.fit("t.parquet", GIVEN, effort=0.001)))
+        peaks.append(peak_bytes(lambda: sf.fit("t.parquet", GIVEN, effort=0.0002)))
     assert peaks[2] < 1.1 * peaks[1]
 
 
