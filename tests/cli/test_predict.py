@@ -43,6 +43,12 @@ def test_rows_that_cannot_be_answered_are_empty_cells():
     assert "2 of 3 rows could not be answered" in result.stderr
 
 
+def test_a_lone_decimal_comma_ends_nothing():
+    result = run("predict model.npz - -q 0.5", "kind;size\na;1.5\nb;2,5\na;0.25\nb;0.5\n")
+    assert result.stdout.splitlines()[1:] == ["0,1.5,0", "1,,0", "2,0.25,0", "3,10.5,0"]
+    assert "'2,5' is not a number like the others" in result.stderr
+
+
 def test_one_context_has_one_row():
     expected = MODEL.summary({"kind": "b", "size": 1}, 0.5)
     found = table("predict model.npz --at kind=b,size=1 --level 0.5")

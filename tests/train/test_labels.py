@@ -111,6 +111,29 @@ def test_one_value_of_the_context_or_its_gap_can_decide_a_label():
     np.testing.assert_allclose(shares, [0.5, 0.98, 0.5, 0.1], atol=0.12)
 
 
+def test_separable_labels_do_not_make_the_model_certain_at_their_border():
+    y = np.random.default_rng(2).normal(size=(5000, 3))
+    x = {"side": np.where(y[:, 0] + y[:, 1] > 0, "a", "b")}
+    scores = sf.fit({"side": x["side"][:1600]}, y[:1600]).log_prob(x, y)[1600:]
+    assert scores.mean() > -0.02
+    assert scores.min() > -10
+
+
+def test_a_subject_s_traits_are_evidence_only_once():
+    def subjects(count, visits, rng):
+        traits = rng.normal(size=(count, 4))
+        chance = special.expit(1.5 * traits[:, 0])
+        is_ill = rng.random(count) < chance
+        best = np.log(np.where(is_ill, chance, 1 - chance)).mean()
+        return {"ill": np.where(is_ill, "y", "n").repeat(visits)}, traits.repeat(visits, 0), best
+
+    rng = np.random.default_rng(0)
+    with pytest.warns(DataWarning, match="150 groups"):
+        model = sf.fit(*subjects(150, 15, rng)[:2], effort=0.2)
+    x, y, best = subjects(3000, 1, rng)
+    assert model.log_prob(x, y).mean() > best - 0.05
+
+
 def test_many_labels_without_a_context_have_their_shares():
     rng = np.random.default_rng(0)
     first = rng.integers(30, size=3000)

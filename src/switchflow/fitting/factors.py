@@ -33,9 +33,12 @@ class Factors:
         places = range(self.given, len(self.rows.givens.names))
         self._views: list[Callable[[Dataset], Dataset]] = [self._label_view(j) for j in places]
         self._views += [lambda rows: rows] * bool(self.rows.targets.columns)
+        # Over the rows, so that a few large groups count among many single rows.
+        counts = np.unique(setup.keys, return_counts=True)[1]
+        shared: Any = {"group": group, "per_group": counts @ counts / counts.sum()}
         # A trainer seeds its folds with the next few numbers.
         self.trainers = [
-            trainer_for(view(self.rows), setup.validation, setup.sizes, seed + 100 * i, group)
+            trainer_for(view(self.rows), setup.validation, setup.sizes, seed + 100 * i, **shared)
             for i, view in enumerate(self._views)
         ]
 

@@ -1,6 +1,8 @@
 """Everything that a fit settles from its sample before the first step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from switchflow.fitting import splits
 from switchflow.fitting.clustered import drift_of_clusters
 from switchflow.kernels.threads import in_threads
 from switchflow.preprocess.choose import choose_encodings
-from switchflow.train.classifier import LabelRun
+from switchflow.train.classifier import LabelRun, worth_of_a_row
 from switchflow.train.dataset import Dataset
 from switchflow.train.hyperparameters import Hyperparameters
 from switchflow.train.network import Network
@@ -93,13 +95,18 @@ def trainer_for(
     seed: int,
     group: ProcessGroup = ALONE,
     network: Network | None = None,
+    per_group: float = 1.0,
 ) -> Trainer:
     """One mask holds rows out of the model. Several make folds, beside a model of all the rows.
 
-    A `network` of the caller's own needs a hold-out.
+    A `network` of the caller's own needs a hold-out. `per_group` rows share a key, on average.
     """
-    is_label = bool(rows.targets.columns[0].labels)
-    kind, drift = (LabelRun, None) if is_label else (Run, drift_of_clusters(rows, validation[0]))
+    kind: Callable[..., Run]
+    if rows.targets.columns[0].labels:
+        worth = group.from_rank_zero(lambda: worth_of_a_row(rows, validation, per_group))
+        kind, drift = partial(LabelRun, worth=worth), None
+    else:
+        kind, drift = Run, drift_of_clusters(rows, validation[0])
 
     def fold(index: int, samples: int | None = None) -> Run:
         held = validation[index]
@@ -107,6 +114,6 @@ def trainer_for(
 
     if len(validation) == 1:
         return Trainer(model := fold(0), [model], sizes, group)
-    model = kind(rows, None, sizes, seed, drift=drift)
+    model = kind(rows, None, sizes, seed, None, None, drift)
     folds = in_threads(lambda index: fold(index, model.samples), range(len(validation)))
     return Trainer(model, folds, sizes, group)

@@ -100,7 +100,10 @@ def run(weights: Weights, room: Buffers, batch: Batch, grad: Weights, out: Outpu
 
 @in_place
 def classify(weights: Weights, room: Buffers, batch: Batch, grad: Weights, out: Outputs) -> None:
-    """`run`, where the points are log odds and the loss is that of the labels in `batch.places`."""
+    """`run`, where the points are log odds and the loss is that of the labels in `batch.places`.
+
+    The first of a row's `log_factors` is the share of it that every label is given besides.
+    """
     _prepare(weights, room)
     for first in range(0, len(batch.weights), TILE):
         _forward(weights, room, batch, first)
@@ -115,7 +118,7 @@ def classify(weights: Weights, room: Buffers, batch: Batch, grad: Weights, out: 
 
 @inner
 def _differentiate_log_loss(room: Buffers, batch: Batch, first: int) -> None:
-    """Fill `x_grad` with the softmax less the label's indicator."""
+    """Fill `x_grad` with the softmax less the label's smoothed indicator."""
     x, x_grad, count = room.x[0], room.x_grad[0], len(batch.weights)
     for row in range(TILE):
         peak, total = -np.inf, 0.0
@@ -125,9 +128,11 @@ def _differentiate_log_loss(room: Buffers, batch: Batch, first: int) -> None:
             x_grad[j, row] = np.exp(max(x[j, row] - peak, -30.0))
             total += x_grad[j, row]
         weight = batch.weights[first + row] / count if first + row < count else 0.0
-        label = batch.places[min(first + row, count - 1)]
+        own = min(first + row, count - 1)
+        label, spare = batch.places[own], batch.log_factors[own, 0]
         for j in range(len(x)):
-            x_grad[j, row] = weight * (x_grad[j, row] / total - (j == label))
+            wanted = spare + (1 - len(x) * spare) * (j == label)
+            x_grad[j, row] = weight * (x_grad[j, row] / total - wanted)
 
 
 @inner

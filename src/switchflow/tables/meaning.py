@@ -69,8 +69,12 @@ class Numbers:
             return np.nan
         if cell == self.name:
             raise ValueError("the header is repeated here; leave this row out with --skip-rows")
-        if not (found := readings(cell)) and self.on_stray:
-            self.on_stray(f"{cell[:60]!r} is not a number; --missing makes it a gap")
+        found = readings(cell)
+        if self.on_stray and not (found and self.decimal in (None, *found)):
+            advice = "see --decimal" if found else "--missing makes it a gap"
+            self.on_stray(
+                f"{cell[:60]!r} is not a number{' like the others' * bool(found)}; {advice}"
+            )
             return np.inf
         if not found:
             raise ValueError(

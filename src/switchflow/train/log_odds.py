@@ -28,10 +28,9 @@ def fit_log_odds(
 ) -> ConditionalControl:
     """The control that takes the origin to the log odds of `count` labels, at each context.
 
-    `columns` says which context column each of the `contexts`' inputs comes from.
+    `columns` says which context column each of the `contexts`' inputs comes from. A row of weight 1
+    counts as one observation.
     """
-    # Weights count for as many rows as would tell as much.
-    weights = weights * weights.sum() / (weights @ weights)
     seen = np.eye(count)[codes]
     lines = _likeliest_inputs(contexts, seen, weights)
     knots = _knots(contexts, lines)
