@@ -196,10 +196,11 @@ def miceforest(training: pd.DataFrame, _: pd.DataFrame, __: str, seed: int) -> F
 
 def main(data: str, section: str, *names: str) -> None:
     measure = globals()[section]
-    for name in names or (["2000", "10000"] if measure in SIMULATED else TABLES):
+    for name in names or (["10000"] if measure in SIMULATED else TABLES):
         inputs = [int(name)] if measure in SIMULATED else [*split(Path(data), name), TABLES[name]]
-        seeds = SEEDS[:1] if measure in (one_column, arfpy, miceforest) else SEEDS
+        seeds = SEEDS[:1] if measure not in (synthesis, *SIMULATED) else SEEDS
         runs = pd.DataFrame([measure(*inputs, seed) for seed in seeds])
+        print(runs.to_string())
         store.record("joint", f"{section} {name}", dict(runs.mean()) | {"seeds": len(runs)})
 
 

@@ -4,8 +4,11 @@ import pytest
 
 import switchflow as sf
 from switchflow.data import statistics
+from switchflow.kernels.gaussian import Gaussian, regress
+from switchflow.kernels.matrices import whole_lines
 from switchflow.preprocess.exemptions import find_exemptions
 from switchflow.sampler.encodings.columns import Target
+from switchflow.sampler.inputs import read_rows
 from switchflow.train.joint.masks import masked
 from switchflow.train.joint.network import JointSizes, Trainable
 
@@ -15,9 +18,7 @@ def test_the_gradient_is_that_of_the_loss(joint, table):
     model = Trainable(schema, joint.chain.network.copula, JointSizes(16, 2, 5, 3, 64, 1, 0.0), rng)
     values, views = model.parameters.values, model.parameters.views
     values += 0.1 * rng.normal(size=len(values))
-    rows = np.column_stack(
-        [e.read(c) for e, c in zip(schema.encodings, _columns(table[:64]), strict=True)]
-    )
+    rows = read_rows(table[:64], schema.encodings, "x")[0]
     batch = masked(schema.encode(schema.with_exempt(rows)), schema, False, rng)
     model.add_gradient(batch)
     for name, gradient in views(model.parameters.gradient).items():
@@ -29,10 +30,19 @@ def test_the_gradient_is_that_of_the_loss(joint, table):
         assert (losses[0] - losses[1]) / 4e-3 == pytest.approx(size, rel=0.02), name
 
 
-def _columns(frame):
-    from switchflow.tables.frames import to_table
-
-    return to_table(dict(frame.items()), list(frame)).values()
+@pytest.mark.parametrize("dim", [5, 70])
+def test_the_copulas_regression(dim):
+    rng = np.random.default_rng(0)
+    covariance = np.cov(rng.normal(size=(dim, 4 * dim)) + rng.normal(size=4 * dim))
+    hidden = (rng.random((6, dim)) < np.linspace(0, 1, 6)[:, None]).repeat(2, axis=0)
+    values = np.where(hidden, np.nan, rng.normal(size=hidden.shape)).astype(np.float32)
+    means, sds = np.zeros((2, len(values), whole_lines(dim)), np.float32)
+    regress(Gaussian.of(covariance), values, means, sds)
+    for row, gap, mean, sd in zip(values, hidden, means[:, :dim], sds[:, :dim], strict=True):
+        slopes = np.linalg.solve(covariance[~gap][:, ~gap], covariance[~gap])
+        np.testing.assert_allclose(mean, row[~gap] @ slopes, atol=1e-4)
+        variances = np.diag(covariance - covariance[:, ~gap] @ slopes)
+        np.testing.assert_allclose(sd**2, variances, atol=1e-4)
 
 
 def test_gaps_that_depend_on_another_column_bias_nothing():

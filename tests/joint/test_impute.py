@@ -6,6 +6,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
+import switchflow as sf
 from switchflow.interop.sklearn import FlowImputer
 from switchflow.tables.table import DataWarning
 
@@ -64,3 +65,24 @@ def test_the_scikit_learn_imputer():
     pipeline = make_pipeline(FlowImputer(effort=0.1), LinearRegression()).fit(X, full[:, 0])
     assert pipeline.score(X, full[:, 0]) > 0.98
     np.testing.assert_array_equal(pipeline[0].transform(X)[~np.isnan(X)], X[~np.isnan(X)])
+
+
+def test_every_type_of_pandas_is_kept():
+    rng = np.random.default_rng(0)
+    seconds = rng.integers(0, 10**7, 100)
+    stamps = pd.Series(pd.to_datetime(1.6e9 + seconds, unit="s", utc=True))
+    full = pd.DataFrame(
+        {
+            "flag": pd.array(seconds % 3 == 0, "boolean"),
+            "object": pd.Series(seconds % 2 == 0, dtype=object),
+            "code": pd.Categorical(rng.choice([1, 2, 30], 100)),
+            "day": stamps.dt.date,
+            "stamp": stamps.dt.tz_convert("Europe/Paris"),
+            "span": pd.to_timedelta(rng.integers(0, 5000, 100), "s"),
+            7: rng.normal(size=100),
+        }
+    )
+    rows = full.mask(rng.random(full.shape) < 0.15)
+    filled = sf.fit_joint(rows, effort=0.01).impute(rows, seed=0)
+    assert filled.dtypes.equals(rows.dtypes)
+    assert all({*map(type, filled[name])} == {*map(type, full[name])} for name in full)

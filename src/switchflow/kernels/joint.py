@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from switchflow.kernels.jit import in_place, inner
-from switchflow.kernels.lanes import LINE, fma, load_line, multiply, store_line
+from switchflow.kernels.lanes import LINE, fma, load_line, store_line
 from switchflow.kernels.matrices import product, whole_lines
 
 Array = np.ndarray
@@ -36,43 +36,6 @@ class Layout(NamedTuple):
     outputs: Array
     numbers: Array
     smooth: Array
-
-
-@in_place
-def regress(covariance: Array, scores: Array, means: Array, sds: Array, factor: Array) -> None:
-    """Each score's mean and sd under a centred Gaussian, given the finite scores of its row.
-
-    It takes them in one by one, which is a Cholesky factorisation. A row with the same pattern as
-    the last reuses its `factor`. All but `scores` are padded to whole lines.
-    """
-    dim, step = scores.shape[1], LINE // 4
-    for row in range(len(scores)):
-        same = row > 0
-        for i in range(dim if same else 0):
-            same &= np.isfinite(scores[row, i]) == np.isfinite(scores[row - 1, i])
-        means[row] = 0
-        for i in range(dim):
-            sds[row, i] = sds[row - 1, i] if same else covariance[i, i]
-        count = 0
-        for i in range(dim):
-            if not np.isfinite(scores[row, i]):
-                continue
-            if not same:
-                scale = np.float32(1) / np.sqrt(max(sds[row, i], np.float32(1e-6)))
-                for j in range(0, factor.shape[1], step):
-                    line = load_line(covariance, i, j)
-                    for earlier in range(count):
-                        line = fma(-factor[earlier, i], load_line(factor, earlier, j), line)
-                    line = multiply(line, scale)
-                    store_line(factor, count, j, line)
-                    store_line(sds, row, j, fma(multiply(line, -1), line, load_line(sds, row, j)))
-            surprise = (scores[row, i] - means[row, i]) / max(factor[count, i], np.float32(1e-3))
-            for j in range(0, factor.shape[1], step):
-                line = fma(surprise, load_line(factor, count, j), load_line(means, row, j))
-                store_line(means, row, j, line)
-            count += 1
-        for i in range(0 if same else dim):
-            sds[row, i] = np.sqrt(max(sds[row, i], np.float32(1e-6)))
 
 
 @in_place

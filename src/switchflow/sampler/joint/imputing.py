@@ -61,6 +61,8 @@ def with_draws(rows: Any, draws: Mapping[Any, tuple[Target, Floats]]) -> Any:
         for key, pair in draws.items():
             copy[key] = _pandas(rows[key], *pair)
         return copy
+    if library and not draws:
+        return nw.from_native(rows, eager_only=True).clone().to_native()
     if library:
         frame = nw.from_native(rows, eager_only=True)
         table = frame.select(list(draws)).to_arrow()

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from switchflow.arrays import Floats
 from switchflow.kernels import joint as kernels
 from switchflow.kernels import splines
+from switchflow.kernels.gaussian import Gaussian, regress
 from switchflow.kernels.matrices import aligned_zeros, product, whole_lines
 from switchflow.sampler.joint.conditionals import Profiles, Shares
 from switchflow.sampler.joint.schema import Schema, smooth_line
@@ -71,7 +71,6 @@ class Activations:
         (inputs, width), depth = weights.first.shape, len(weights.hidden)
         self.inputs, half = aligned_zeros(rows, inputs), inputs // 2
         self.means, self.sds = self.inputs[:, :half], self.inputs[:, half:]
-        self.factor = aligned_zeros(half, half)
         self.streams, self.units = aligned_zeros(2, depth + 1, rows, width)
 
 
@@ -81,7 +80,7 @@ class MaskedNetwork:
     def __init__(self, layout: kernels.Layout, weights: Weights, copula: Copula) -> None:
         self.layout, self.weights, self.copula = layout, weights, copula
         self._numbers = np.flatnonzero(layout.numbers >= 0).tolist()
-        self._padded = padded(copula.covariance)
+        self._gaussian = Gaussian.of(copula.covariance)
 
     @classmethod
     def from_arrays(cls, layout: kernels.Layout, arrays: Mapping[str, Array]) -> "MaskedNetwork":
@@ -119,7 +118,7 @@ class MaskedNetwork:
         weights, count, width = self.weights, len(cells), self.weights.first.shape[1]
         streams, units = room.streams[:, :count], room.units[:, :count]
         scores = self.copula.variables(cells, self._numbers)
-        kernels.regress(self._padded, scores, room.means, room.sds, room.factor)
+        regress(self._gaussian, scores, room.means, room.sds)
         product(room.inputs[:count], weights.first, streams[0], False)
         kernels.embed(self.layout, cells, weights.embeddings, streams[0], False)
         for i, stream in enumerate(streams):
@@ -151,8 +150,3 @@ class MaskedNetwork:
             Shares.of(part) if place < 0 else Profiles.of(part, mean, sd, layout.smooth[place])
             for part, place, mean, sd in zip(parts, places, means.T, sds.T, strict=False)
         ]
-
-
-def padded(covariance: Floats) -> Array:
-    """The matrix as `kernels.regress` takes it."""
-    return np.pad(covariance, (0, -len(covariance) % 16)).astype(np.float32)

@@ -99,7 +99,8 @@ class Schema:
         The flags are hidden.
         """
         cells = np.full((3, len(values), len(self.labels)), np.nan, np.float32)
-        cells[:, :, : len(self.columns)] = values
+        with np.errstate(over="ignore"):
+            cells[:, :, : len(self.columns)] = values
         for j, target in self.numbers.items():
             if len(rows := np.flatnonzero(np.isfinite(values[:, j]))):
                 low, high = self.bins(j, np.clip(values[rows, j], target.low, target.high))

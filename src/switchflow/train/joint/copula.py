@@ -3,9 +3,9 @@
 import numpy as np
 
 from switchflow.arrays import Floats
-from switchflow.kernels.joint import regress
+from switchflow.kernels.gaussian import Gaussian, regress
 from switchflow.kernels.matrices import aligned_zeros, whole_lines
-from switchflow.sampler.joint.network import Array, Copula, padded
+from switchflow.sampler.joint.network import Array, Copula
 from switchflow.sampler.joint.schema import Schema
 
 # The first steps of EM need only some of the rows.
@@ -72,7 +72,7 @@ def _moments(scores: Floats, weights: Floats, rng: np.random.Generator) -> Float
 
 
 def _regressed(covariance: Floats, scores: Floats) -> tuple[Floats, Floats]:
-    dim, width = len(covariance), whole_lines(len(covariance))
-    (means, sds), factor = aligned_zeros(2, len(scores), width), aligned_zeros(width, width)
-    regress(padded(covariance), scores.astype(np.float32, order="C"), means, sds, factor)
+    dim = len(covariance)
+    means, sds = aligned_zeros(2, len(scores), whole_lines(dim))
+    regress(Gaussian.of(covariance), scores.astype(np.float32, order="C"), means, sds)
     return means[:, :dim], sds[:, :dim]

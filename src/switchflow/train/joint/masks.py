@@ -12,6 +12,8 @@ _ORDERED, _NEXT = 0.3, 0.5
 # About this many cells of a row are asked at most, so that a step's cost follows the table's width.
 _MOST_ASKED = 16
 _MOST_FOR_FLAGS = 0.15
+# In a table this wide, runs of rows share a mask, and so the copula's cubic factorisation.
+_WIDE, _RUN = 96, 8
 _NEVER = 2
 
 
@@ -27,7 +29,8 @@ def masked(cells: np.ndarray, schema: Schema, flags: bool, rng: np.random.Genera
     every value and ask where the gaps are. No mask depends on the row, so hiding says nothing.
     """
     (_, rows, width), dim = cells.shape, len(schema.order)
-    turns, cut = rng.random((rows, width), np.float32), rng.random((rows, 1), np.float32)
+    run = _RUN if dim > _WIDE else 1
+    turns, cut = (rng.random((rows // run, n), np.float32).repeat(run, 0) for n in (width, 1))
     ordered = round(_ORDERED * rows)
     turns[:ordered, schema.order] = (np.arange(dim) + 0.5) / dim
     # Nearly full rows are what imputation meets, and their conditionals are the sharpest.
