@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from switchflow.arrays import Floats, Mask
+from switchflow.sampler.admission import describe_seldom_seen
 from switchflow.sampler.encodings.columns import Given, Target
 from switchflow.sampler.inputs import note_misspelt, refuse_bare_numbers, table_matrix
 from switchflow.sampler.protocol import SamplerLike
-from switchflow.sampler.sampler import describe_broken, describe_seldom_seen
+from switchflow.sampler.sampler import describe_broken
 from switchflow.tables.blocks import Block
 from switchflow.tables.reading import TableFile
 from switchflow.tables.table import CellError, DataWarning, Table, Times, as_array, describe_gaps
