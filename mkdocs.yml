@@ -65,6 +65,7 @@ nav:
       - corrections/smooth.md
   - Benchmarks:
       - benchmarks/fitting.md
+      - benchmarks/messy.md
       - benchmarks/scale.md
       - benchmarks/joint.md
       - benchmarks/likelihood.md

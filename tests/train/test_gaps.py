@@ -75,9 +75,9 @@ def test_a_gap_that_was_never_seen_names_the_keyword(model):
 @pytest.mark.filterwarnings("ignore:.*hardly ever")
 def test_rows_with_gaps_are_checked_drawn_and_saved(model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    rows = survey(1_000, seed=1)
+    rows = survey(4_000, seed=1)
     result = sf.check(model, rows)
-    assert (result.passed, result.rows) == (True, 1_000)
+    assert (result.passed, result.rows) == (True, 4_000)
     assert np.isfinite(result.baseline_nll)
     shifted = sf.check(model, rows.assign(x=rows.x + np.where(rows.told.isna(), 0.3, -0.2)))
     assert "how the centre of x depends on" in str(shifted)
@@ -89,7 +89,7 @@ def test_rows_with_gaps_are_checked_drawn_and_saved(model, tmp_path, monkeypatch
     rows.drop(columns="extra").to_csv("rows.csv", index=False)
     scores = model.log_prob(rows.assign(extra=None))
     assert_allclose(table("score m.npz rows.csv")["log_prob"], scores)
-    assert run("sample m.npz -g rows.csv -n 1").stderr.count("2 of 1000 contexts hold") == 1
+    assert run("sample m.npz -g rows.csv -n 1").stderr.count("2 of 4000 contexts hold") == 1
     assert table("sample m.npz --at told=,rare=0,full=0,kind=")["x"].mean() > 2.5
     assert "--optional" in error("sample m.npz --at told=,rare=0,full=,kind=a")
 
@@ -142,3 +142,13 @@ def test_a_streamed_table_keeps_its_gaps(tmp_path):
     assert_array_equal(gaps, rows[GIVEN].isna().sum())
     assert fitted.givens.columns[0].high == rows.told.max()
     assert fitted.sample(500, ZERO | {"told": None}, seed=0).mean() == pytest.approx(3, abs=0.3)
+
+
+def test_only_gaps_that_say_something_get_their_own_indicator():
+    rows = survey(3_000)
+    rows.loc[100:139, "full"], rows.loc[200:239, "extra"] = np.nan, np.nan
+    rows.loc[200:239, "x"] += 4
+    fitted = sf.fit(rows, GIVEN, effort=0.1, groups=False)
+    assert [column.marks_gaps for column in fitted.givens.columns[2:4]] == [False, True]
+    assert moments(fitted, full=None)[0] == pytest.approx(0, abs=0.4)
+    assert moments(fitted, extra=None)[0] == pytest.approx(4, abs=0.5)

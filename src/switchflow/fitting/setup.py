@@ -69,6 +69,8 @@ class Setup:
             effective = table.effective_rows * (1 - validation[0].sum() / table.rows)
             if grouping:
                 effective *= min(worth / len(rows), 1)
+        # With optional cells, each row poses many questions.
+        effort *= 1 + len(source.optional) / max(len(source.roles.givens), 1)
         sizes = Hyperparameters.for_table(float(effective), rows.x.shape[1] or 1, effort)
         return cls(rows, validation, keys, varied, sizes, grouping)
 

@@ -67,7 +67,8 @@ def choose_encodings(
     columns = [given_of(source, name, column, rows) for name, column in y.items()]
     if grouping:
         columns = [without_idle_week(column, x | y, list(x)) for column in columns]
-    givens = ContextColumns(with_unknown_cells(columns, y, gaps or {}, source.optional) + labels)
+    columns = with_unknown_cells(columns, x | y, gaps or {}, source.optional)
+    givens = ContextColumns(columns + labels)
     if givens.width > MAX_CONTEXT_WIDTH:
         raise ValueError(
             f"the context has {givens.width} columns once each category counts as one; "

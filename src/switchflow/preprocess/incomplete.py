@@ -3,15 +3,18 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from scipy import special
 
+from switchflow.data.groups.sample import Sample
 from switchflow.sampler.encodings.columns import Given
 from switchflow.sampler.encodings.incomplete import FEW_GAPS, Incomplete
 from switchflow.tables.table import Column, Table, is_empty
 
-# From this many gaps on, they may mean something of their own.
-_MEANINGFUL_GAPS = 10
+# From this many gaps on, they may mean something of their own; by chance they seem to this often.
+_MEANINGFUL_GAPS, _FALSE_MEANINGS = 10, 0.01
 # Training hides this share of a column's cells, or this many, within these limits for one column
 # and for the sum over a row. Gaps that are commoner than that share need no help.
 _HIDDEN_SHARE, _HIDDEN_CELLS, _MOST_OF_A_COLUMN, _MOST_OF_A_ROW = 0.04, 60, 0.15, 0.3
@@ -25,16 +28,20 @@ def with_unknown_cells(
 ) -> list[Given]:
     """The columns, each as `Incomplete` if it has gaps or rare labels, or is `optional`.
 
-    `gaps` are counted in the whole table.
+    The `sample` holds the targets too, and `gaps` are counted in the whole table.
     """
     empty = {name: is_empty(sample[name]).tobytes() for name, count in gaps.items() if count}
     tied = {rows for rows, n in Counter(empty.values()).items() if n > 1}
-    chosen = [
+    chosen: list[Any] = [
         _incomplete(
             c, sample[c.name], gaps.get(c.name, 0), empty.get(c.name) in tied, c.name in optional
         )
         for c in columns
     ]
+    if marked := {c.name: j for j, c in enumerate(chosen) if getattr(c, "marks_gaps", False)}:
+        targets = sample.keys() - {column.name for column in columns}
+        for name in _with_silent_gaps(sample, sorted(targets), marked):
+            chosen[marked[name]] = replace(chosen[marked[name]], marks_gaps=False)
     hidden = {j: c for j, c in enumerate(chosen) if isinstance(c, Incomplete) and c.hiding}
     for j, column in hidden.items():
         chosen[j] = replace(column, hiding=min(column.hiding, _MOST_OF_A_ROW / len(hidden)))
@@ -58,6 +65,22 @@ def _incomplete(column: Given, cells: Column, gaps: int, tied: bool, optional: b
     share = min(max(_HIDDEN_SHARE, _HIDDEN_CELLS / rows), _MOST_OF_A_COLUMN)
     marks_gaps = hides and not tied and gaps >= _MEANINGFUL_GAPS
     return Incomplete(column, gaps, share * hides, marks_gaps, optional, counts)
+
+
+def _with_silent_gaps(sample: Table, targets: Sequence[str], names: Collection[str]) -> list[str]:
+    """Those columns whose gaps show no sign of saying something about the targets.
+
+    By an indicator of their own, a network would only learn their few rows by heart.
+    """
+    ranked = Sample({name: cells for name, cells in sample.items() if name not in names}, targets)
+    if not ranked.targets:
+        return []
+    residuals, silent = ranked.residuals(), []
+    for name in names:
+        empty = is_empty(sample[name])
+        z = abs(residuals[:, empty].sum(axis=1)).max() / np.sqrt(max(empty.sum(), 1))
+        silent += [name] * bool(2 * len(residuals) * special.ndtr(-z) > _FALSE_MEANINGS)
+    return silent
 
 
 def _counts_if_some_are_rare(column: Given, cells: Column) -> tuple[int, ...]:
