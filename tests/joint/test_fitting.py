@@ -129,3 +129,11 @@ def test_a_seed_fixes_a_fit_of_labels_alone():
 def test_bad_tables(table, message):
     with pytest.raises(ValueError, match=message):
         sf.fit_joint(table)
+
+
+def test_gaps_in_a_label_and_its_code_make_no_groups():
+    rng = np.random.default_rng(0)
+    code = rng.integers(16, size=2000)
+    table = pd.DataFrame({"code": code, "label": [f"l{k}" for k in code], "x": rng.random(2000)})
+    holed = table.mask(rng.random(table.shape) < 0.2)
+    assert "groups" not in sf.fit_joint(holed, effort=0.001).record

@@ -38,6 +38,11 @@ class Ranked:
     def is_factor(self) -> bool:
         return self.is_text or len(self.values) <= FEW_LEVELS
 
+    @property
+    def filled(self) -> Mask:
+        """Which rows have a value."""
+        return (self.values >= 0 if self.is_text else np.isfinite(self.values))[self.codes]
+
     @cached_property
     def ranks(self) -> Floats:
         """Of each row, from -1/2 to 1/2."""

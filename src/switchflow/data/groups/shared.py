@@ -69,7 +69,9 @@ def _mark_groups(sample: Sample, names: list[str], rng: np.random.Generator) -> 
     keys = joint_codes(sample, names)
     # Columns that are functions of one of them say no more than that one does.
     finest = max((sample.columns[name] for name in names), key=lambda column: len(column.values))
-    is_joint = keys.max() >= 1.1 * len(finest.values)
+    # Gaps would make further combinations of them.
+    whole = np.all([sample.columns[name].filled for name in names], axis=0)
+    is_joint = len(np.unique(keys[whole])) - 1 >= 1.1 * len(np.unique(finest.codes[whole]))
     if not _has_groups(keys) or not (is_joint or _is_continuous(finest)):
         return False
     if not set(names).isdisjoint(sample.targets):
