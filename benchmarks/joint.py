@@ -198,7 +198,8 @@ def main(data: str, section: str, *names: str) -> None:
     measure = globals()[section]
     for name in names or (["10000"] if measure in SIMULATED else TABLES):
         inputs = [int(name)] if measure in SIMULATED else [*split(Path(data), name), TABLES[name]]
-        seeds = SEEDS[:1] if measure not in (synthesis, *SIMULATED) else SEEDS
+        is_noisy = measure in (synthesis, *SIMULATED) or (measure, name) == (imputation, "credit")
+        seeds = SEEDS if is_noisy else SEEDS[:1]
         runs = pd.DataFrame([measure(*inputs, seed) for seed in seeds])
         print(runs.to_string())
         store.record("joint", f"{section} {name}", dict(runs.mean()) | {"seeds": len(runs)})
