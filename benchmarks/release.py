@@ -71,8 +71,10 @@ def on_tasks(released: Path, data: Path) -> None:
             for name, task in tasks(data).items():
                 before, own = run(old, task, rows, 0), [run(new, task, rows, s) for s in SEEDS]
                 figures = {key: before[key] / own[0][key] for key in ("fit", "draw", "score")}
-                figures["nll"] = fmean(found["nll"] for found in own)
-                figures["released nll"] = fmean(scores[f"{name}/{rows}/{s}"]["nll"] for s in SEEDS)
+                ours = {f"{name}/{rows}/{s}": r["nll"] for s, r in zip(SEEDS, own, strict=True)}
+                figures["nll change"] = fmean(nll - scores[key]["nll"] for key, nll in ours.items())
+                for key, nll in ours.items():
+                    store.record("accuracy-switchflow", key, {"nll": nll})
                 store.record("release", f"{name}/{rows}", figures)
 
 
@@ -106,11 +108,11 @@ def page() -> str:
         for name, r in runs.items():
             ratios = " | ".join(f"{r[key]:.2f}x" for key in ("fit", "draw", "score"))
             lines.append(
-                f"| {name} | {rows:,} | {ratios} | {r['nll']:.3f} | {r['released nll']:.3f} |"
+                f"| {name} | {rows:,} | {ratios} | {r['nll change']:+.3f} |"
             )
         means = (geometric_mean(r[key] for r in runs.values()) for key in ("fit", "draw", "score"))
         lines.append(
-            f"| Geometric mean | {rows:,} | {' | '.join(f'{m:.2f}x' for m in means)} | | |"
+            f"| Geometric mean | {rows:,} | {' | '.join(f'{m:.2f}x' for m in means)} | |"
         )
     cores = stored["cores"]
     return "\n".join(lines) + (
