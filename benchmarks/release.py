@@ -107,13 +107,9 @@ def page() -> str:
         runs = {key.partition("/")[0]: r for key, r in stored.items() if key.endswith(f"/{rows}")}
         for name, r in runs.items():
             ratios = " | ".join(f"{r[key]:.2f}x" for key in ("fit", "draw", "score"))
-            lines.append(
-                f"| {name} | {rows:,} | {ratios} | {r['nll change']:+.3f} |"
-            )
+            lines.append(f"| {name} | {rows:,} | {ratios} | {r['nll change']:+.3f} |")
         means = (geometric_mean(r[key] for r in runs.values()) for key in ("fit", "draw", "score"))
-        lines.append(
-            f"| Geometric mean | {rows:,} | {' | '.join(f'{m:.2f}x' for m in means)} | |"
-        )
+        lines.append(f"| Geometric mean | {rows:,} | {' | '.join(f'{m:.2f}x' for m in means)} | |")
     cores = stored["cores"]
     return "\n".join(lines) + (
         f"\n\nTwo cores make a fit of 1,000 rows a further {cores['two cores']:.2f}x faster. "
