@@ -177,6 +177,8 @@ def arfpy(training: pd.DataFrame, held: pd.DataFrame, _: str, seed: int) -> Figu
     rows = with_categories(training.dropna().reset_index(drop=True))
     forest, grow = timed(lambda: arf.arf(rows, verbose=False, random_state=seed))
     fit = grow + timed(forest.forde)[1]
+    # It looks columns up by position too, which pandas 3 does not.
+    forest.factor_cols = pd.concat([forest.factor_cols, forest.factor_cols.reset_index(drop=True)])
     return {"fit": fit, "per_row": timed(lambda: forest.forge(2000))[1] / 2000}
 
 

@@ -137,3 +137,13 @@ def test_gaps_in_a_label_and_its_code_make_no_groups():
     table = pd.DataFrame({"code": code, "label": [f"l{k}" for k in code], "x": rng.random(2000)})
     holed = table.mask(rng.random(table.shape) < 0.2)
     assert "groups" not in sf.fit_joint(holed, effort=0.001).record
+
+
+@pytest.mark.filterwarnings("ignore:.*do not apply")
+def test_a_limit_binds_only_where_its_column_applies():
+    rng = np.random.default_rng(0)
+    age = rng.uniform(0, 60, 600)
+    table = {"age": age, "began": np.where(age > 20, 15 + (age - 15) * rng.random(600), np.nan)}
+    rows = sf.fit_joint(table, bounds={"began": (15, "age")}, effort=0.05).sample(2000, seed=0)
+    assert (rows["age"] < 15).mean() == pytest.approx(0.25, abs=0.05)
+    assert not (rows["began"] > rows["age"]).any()

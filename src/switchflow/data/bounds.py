@@ -28,7 +28,7 @@ def within_bounds(
     # A bound such as 0.1 and a float32 value on it differ by rounding.
     wrong = ~np.isclose(values, inside, rtol=0 if time else 2e-7, atol=0, equal_nan=True)
     if low is not None and high is not None:
-        wrong |= low > high
+        wrong |= (low > high) & ~np.isnan(values)
     if (wrong := kept & wrong).any():
         row = int(wrong.argmax())
         show = time.show if time else "{:.6g}".format

@@ -114,8 +114,9 @@ class Schema:
         leads, ends = self._leads[inferred], np.full((2, len(values)), -np.inf)
         for end, side, offsets in zip(ends, (1, -1), (leads[:, j], leads[j]), strict=True):
             for k in np.flatnonzero(np.isfinite(offsets)).tolist():
-                # A column that is still to be drawn needs room within its own bounds.
+                # A column that is still to be drawn needs room within its bounds, if it will apply.
                 bound = self.numbers[k].ends(np, {}, inferred)[side < 0]
+                bound = None if self.columns[k].exemptions else bound
                 other = np.where(values[:, k] == EXEMPT, np.nan, values[:, k])
                 other[np.isnan(values[:, k])] = np.nan if bound is None else bound
                 np.fmax(end, side * other + offsets[k], out=end)
@@ -133,7 +134,8 @@ class Schema:
                     raise ValueError("only numbers have limits")
                 leads[(k, j)[:: limit.side]] = limit.offset
         for k in np.flatnonzero(np.isfinite(leads).any(axis=0)).tolist():
-            leads = np.maximum(leads, leads[:, k, None] + leads[k])
+            if not self.columns[k].exemptions:
+                leads = np.maximum(leads, leads[:, k, None] + leads[k])
         np.fill_diagonal(leads, -np.inf)
         return leads
 

@@ -8,8 +8,8 @@ from switchflow.kernels.matrices import aligned_zeros, whole_lines
 from switchflow.sampler.joint.network import Array, Copula
 from switchflow.sampler.joint.schema import Schema
 
-# The first steps of EM need only some of the rows.
-_ROWS_BY_STEP = [4096] * 20 + [None] * 4
+# EM takes at least this many steps on some of the rows, and then this many on all.
+_FIRST_STEPS, _SOME_ROWS, _LAST_STEPS = 20, 4096, 4
 # The copula takes at least this many labels, each with at least this many rows.
 _LEAST_ROOM, _LEAST_ROWS = 17, 20
 _SHRINKAGES = 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.6, 1.0
@@ -59,7 +59,10 @@ def _shrunk(
 def _moments(scores: Floats, weights: Floats, rng: np.random.Generator) -> Floats:
     """By stochastic EM. Matheron's rule draws the gaps: a joint draw, moved by regression."""
     identity = covariance = np.eye(scores.shape[1])
-    for most in _ROWS_BY_STEP if not np.isfinite(scores).all() else [None]:
+    # Tight relations converge slowly, and a narrow table can afford many more steps.
+    more, found = max(144 // max(scores.shape[1], 4) ** 2, 1), []
+    steps = [_SOME_ROWS] * _FIRST_STEPS * more + [len(scores)] * _LAST_STEPS * more
+    for most in [len(scores)] if np.isfinite(scores).all() else steps:
         rows = rng.permutation(len(scores))[:most]
         filled, own = scores[rows], weights[rows]
         holed = ~np.isfinite(filled).all(axis=1)
@@ -68,7 +71,8 @@ def _moments(scores: Floats, weights: Floats, rng: np.random.Generator) -> Float
         draws += _regressed(root @ root.T, known - draws)[0]
         filled[holed] = np.where(np.isfinite(known), known, draws)
         covariance = (filled.T * own) @ filled / own.sum()
-    return covariance
+        found.append(covariance)
+    return np.mean(found[-1 - _LAST_STEPS * (more - 1) :], axis=0)
 
 
 def _regressed(covariance: Floats, scores: Floats) -> tuple[Floats, Floats]:
