@@ -37,7 +37,8 @@ class Weights(NamedTuple):
 class Copula(NamedTuple):
     """A Gaussian law of the numbers' normal scores, then of some labels' standardised indicators.
 
-    A row of `indicators` is a column, the code of one of its labels, and that label's share.
+    A row of `indicators` is a column, the code of one of its labels, and that label's share. The
+    last variable is always 1. It carries the means, which gaps can take away from zero.
     """
 
     covariance: Array
@@ -50,7 +51,7 @@ class Copula(NamedTuple):
         labels = own[:, len(numbers) :]
         standard = ((labels == codes) - shares) / np.sqrt(shares * (1 - shares))
         np.copyto(labels, standard, where=np.isfinite(labels))
-        return own
+        return np.column_stack([own, np.ones(len(own), np.float32)])
 
 
 def layout_of(schema: Schema, hats: int, components: int) -> kernels.Layout:
@@ -86,7 +87,7 @@ class MaskedNetwork:
     def from_arrays(cls, layout: kernels.Layout, arrays: Mapping[str, Array]) -> "MaskedNetwork":
         """The inverse of `to_arrays`. Kernels check no index, so every shape is checked here."""
         (depth, width, _), indicators = arrays["hidden"].shape, len(arrays["indicators"])
-        dim = int((layout.numbers >= 0).sum()) + indicators
+        dim = int((layout.numbers >= 0).sum()) + indicators + 1
         shapes = {
             "first": (2 * whole_lines(dim), width),
             "embeddings": (layout.slots[-1], width),

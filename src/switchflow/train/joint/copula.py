@@ -11,7 +11,7 @@ from switchflow.sampler.joint.schema import Schema
 # EM takes at least this many steps on some of the rows, and then this many on all.
 _FIRST_STEPS, _SOME_ROWS, _LAST_STEPS = 20, 4096, 4
 # The copula takes at least this many labels, each with at least this many rows.
-_LEAST_ROOM, _LEAST_ROWS = 17, 20
+_LEAST_ROOM, _LEAST_ROWS = 16, 20
 _SHRINKAGES = 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.6, 1.0
 
 
@@ -35,7 +35,7 @@ def _indicators(schema: Schema, cells: Array, weights: Floats) -> Array:
         counts = np.bincount(cells[known, j].astype(np.int64), weights[known], schema.labels[j])
         common = (code for code in np.argsort(-counts)[1:] if counts[code] >= _LEAST_ROWS)
         found += [(-counts[code], j, code, counts[code] / counts.sum()) for code in common]
-    room = whole_lines(len(schema.numbers) + _LEAST_ROOM) - len(schema.numbers)
+    room = whole_lines(len(schema.numbers) + _LEAST_ROOM + 1) - len(schema.numbers) - 1
     return np.array(sorted(found)[:room], np.float32).reshape(-1, 4)[:, 1:].copy()
 
 
@@ -60,7 +60,7 @@ def _moments(scores: Floats, weights: Floats, rng: np.random.Generator) -> Float
     """By stochastic EM. Matheron's rule draws the gaps: a joint draw, moved by regression."""
     identity = covariance = np.eye(scores.shape[1])
     # Tight relations converge slowly, and a narrow table can afford many more steps.
-    more, found = max(144 // max(scores.shape[1], 4) ** 2, 1), []
+    more, found = max(200 // max(scores.shape[1], 5) ** 2, 1), []
     steps = [_SOME_ROWS] * _FIRST_STEPS * more + [len(scores)] * _LAST_STEPS * more
     for most in [len(scores)] if np.isfinite(scores).all() else steps:
         rows = rng.permutation(len(scores))[:most]
