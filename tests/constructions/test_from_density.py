@@ -172,7 +172,7 @@ def test_a_band_of_contexts_that_is_lost_is_announced():
         (lambda p: 0 * p[:, 0], {"given": 0}, "zero at all points tried"),
         (banana, {"given": 2}, "given must leave a target"),
         (banana, {"tol": 0}, "tol must be at least"),
-        (banana, {"domain": [UNIT] * 5}, "use switchflow.fit"),
+        (banana, {"domain": [UNIT] * 5}, "use switchflow.from_likelihood.* switchflow.fit"),
     ],
 )
 def test_refusals(density, options, message):
