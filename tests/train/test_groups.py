@@ -142,6 +142,13 @@ def test_independent_rows_form_no_groups_however_they_are_sorted(rng, targets):
         assert groups_of(table.sort_values(name), targets) is None, name
 
 
+@pytest.mark.parametrize("step", [0.0145, 0.02586, 0.0454])
+def test_a_grid_in_converted_units_forms_no_groups(rng, step):
+    u = rng.normal(size=2000)
+    x = (step * rng.lognormal(4 + 0.1 * u, 0.3).round()).round(2)
+    assert groups_of(pd.DataFrame({"u": u, "x": x})) is None
+
+
 def test_parts_that_are_each_sorted_by_the_target_form_no_groups(rng):
     size = rng.normal(size=6000)
     table = pd.DataFrame({"size": size, "x": size + rng.normal(size=6000)})

@@ -101,7 +101,8 @@ class Admission:
         self.refuse_undefined(y)
 
     def _warn_of_guesses(self, y: Floats, answered: Mask | None = None) -> None:
-        self._note_seldom_seen(y if answered is None else y[answered])
+        stacklevel = 5 if answered is None else 3
+        self._note_seldom_seen(y if answered is None else y[answered], stacklevel + 1)
         outside = self.givens.outside(y) & (True if answered is None else answered[:, None])
         if outside.any():
             row, j = np.unravel_index(outside.argmax(), outside.shape)
@@ -110,14 +111,14 @@ class Admission:
                 f"where the model is a guess; the first is row {row}, with "
                 f"{self.given_names[j]} = {self.givens.columns[j].show(y[row, j], 6)}",
                 DataWarning,
-                stacklevel=5 if answered is None else 3,
+                stacklevel=stacklevel,
             )
 
-    def _note_seldom_seen(self, y: Floats) -> None:
+    def _note_seldom_seen(self, y: Floats, stacklevel: int = 4) -> None:
         if self.givens.incomplete and (cells := self.givens.seldom_seen(y)).any():
             counts = dict(zip(self.given_names, cells.sum(axis=0).tolist(), strict=True))
             message = describe_seldom_seen(int(cells.any(axis=1).sum()), len(y), counts)
-            warnings.warn(message, DataWarning, stacklevel=4)
+            warnings.warn(message, DataWarning, stacklevel=stacklevel)
 
     def _holding_context(self, x: Any, given: Any) -> Any:
         """`given`, or `x` if that is left out and one frame holds both."""

@@ -25,6 +25,9 @@ _LEAST_SUBJECTS = 5
 _MOST_LONE_VALUES = 250
 # Fewer columns may tie together because one was worked out from the others.
 _CONVINCING_TRAITS = 4
+# On a grid, neighbouring gaps are within a ratio for a share of the rows; at random, for a quarter
+# or two fifths of that share. The second is for a grid that was converted and rounded again.
+_EVEN_GAPS = (0.8, 0.45), (0.49, 0.85)
 
 
 def shared_columns(sample: Sample) -> list[str]:
@@ -112,9 +115,11 @@ def _is_continuous(column: Ranked) -> bool:
     common = np.quantile(column.counts[column.codes], 0.25)
     for kept in (known & (column.counts >= least) for least in (1, 2, common)):
         gaps = np.diff(column.values[kept] / 2)
-        even = np.minimum(gaps[1:], gaps[:-1]) > 0.8 * np.maximum(gaps[1:], gaps[:-1])
+        ratios = np.minimum(gaps[1:], gaps[:-1]) / np.maximum(gaps[1:], gaps[:-1])
         counts = column.counts[kept][1:-1]
-        if kept.sum() > FEW_LEVELS and even @ counts >= 0.45 * counts.sum():
+        if kept.sum() > FEW_LEVELS and any(
+            (ratios > ratio) @ counts >= share * counts.sum() for ratio, share in _EVEN_GAPS
+        ):
             return False
     return True
 
