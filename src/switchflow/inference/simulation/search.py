@@ -23,7 +23,7 @@ _MOST_ROUNDS, _MOST_FINAL_ROUNDS = 40, 6
 _OUTSIDE, _NEARLY_ALL = (0.02, 0.05), 0.93
 # Beyond the region by this many nats of the proposal, the likelihood falls so much faster.
 _MARGIN, _STEEPNESS = 2.0, 3.0
-_CANDIDATES = 10
+_CANDIDATES, _RULED_OUT = 10, 5.0
 _ENOUGH = 0.12
 
 
@@ -86,8 +86,11 @@ class Search:
     def points(self, proposal: Proposal | FromPrior, count: int) -> Floats:
         """Distinct draws from the proposal, chosen to follow the density more closely."""
         drawn = self._round(proposal, 1.0, max(_CANDIDATES * count, 1_000))
-        # Every point that the prior allows keeps a chance, in case the likelihood is wrong.
-        chances = (normalised(drawn.log_weights) * len(drawn.u)).clip(0.1, _CANDIDATES / 2)
+        # A point keeps a chance in case the likelihood is wrong, unless the prior all but rules it
+        # out: a flow's tails reach values that no simulator expects.
+        usual = self.space.log_prior(self.space.sample(1_000, np.random.default_rng(0)))
+        least = np.where(drawn.log_prior > np.quantile(usual, 0.01) - _RULED_OUT, 0.1, 1e-200)
+        chances = (normalised(drawn.log_weights) * len(drawn.u)).clip(least, _CANDIDATES / 2)
         keys = self.rng.exponential(size=len(chances)) / chances
         possible = np.flatnonzero(drawn.log_prior > -np.inf)
         return drawn.u[self.rng.permutation(possible[keys[possible].argsort()[:count]])]
