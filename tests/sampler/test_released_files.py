@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -20,6 +21,12 @@ def test_released_file_gives_its_results(path):
     expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
     if isinstance(model, sf.Control):
         assert_allclose(model(expected["points"]), expected["moved"])
+        return
+    if "rows" in expected:
+        rows = pd.DataFrame(expected["rows"])
+        rows = rows.astype({"day": "datetime64[s]"}) if "day" in rows else rows
+        # A joint model's network runs in float32.
+        assert_allclose(model.log_prob(rows), expected["log_prob"], atol=1e-4)
         return
     draws = model.decode(model.control_at(expected["given"])(expected["noise"]))
     assert_allclose(draws, expected["draws"], atol=1e-12)
