@@ -37,7 +37,7 @@ def write() -> None:
 
 def speed_table(only: Sequence[str] | None = None) -> str:
     """How many times faster than NSF, task by task."""
-    keys = "fit", "draw", "score", "draw_all_cores", "score_all_cores"
+    keys = "fit", "draw", "score"
     runs = {n: r for n, r in _in_order("speed") if "nsf.fit" in r and n in (only or NAMES)}
     ratios = {n: [r[f"nsf.{k}"] / r[f"switchflow.{k}"] for k in keys] for n, r in runs.items()}
     rows = [
@@ -50,7 +50,7 @@ def speed_table(only: Sequence[str] | None = None) -> str:
         for name, run in runs.items()
     ]
     means = (f"**{geometric_mean(column):.1f}x**" for column in zip(*ratios.values(), strict=True))
-    header = ["Task", "Fit", "Draws", "`log_prob`", "Draws, all cores", "`log_prob`, all cores"]
+    header = ["Task", "Fit", "Draws", "`log_prob`"]
     header += ["NLL lower by", "Memory / output"]
     return _table(header, [*rows, ["geometric mean", *means, "", ""]] if rows else [])
 

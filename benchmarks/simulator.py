@@ -27,15 +27,14 @@ from benchmarks.tasks import simulator_and_prior
 from switchflow.laws import as_law
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks" / "simulator.md"
-# The most C2ST that is aimed at, with 1,000 and with 10,000 simulations.
-AIMS = {
-    "two_moons": (0.55, 0.512),
-    "slcp": (0.77, 0.59),
-    "gaussian_mixture": (0.57, 0.515),
-    "gaussian_linear": (0.52, 0.51),
-    "bernoulli_glm": (0.58, 0.525),
-    "lotka_volterra": (0.60, 0.53),
-}
+TASKS = (
+    "two_moons",
+    "slcp",
+    "gaussian_mixture",
+    "gaussian_linear",
+    "bernoulli_glm",
+    "lotka_volterra",
+)
 BUDGETS = 1_000, 10_000
 SNLE_ROUNDS = 5
 DAYS = np.arange(1, 17)
@@ -65,7 +64,7 @@ def run(simulator: Callable, prior: Any, observed: np.ndarray, budget: int, seed
 def accuracy(options: argparse.Namespace) -> None:
     for number in range(1, (options.observations or 10) + 1):
         for budget in options.budget or BUDGETS:
-            for name in options.names or AIMS:
+            for name in options.names or TASKS:
                 if (key := f"c2st {name} {budget} {number:02}") in store.read("simulator"):
                     continue
                 observed, reference = c2st.observation(options.data, name, number)
@@ -191,12 +190,12 @@ def _count(flags: np.ndarray) -> str:
 def write_page() -> None:
     scores = [
         [
-            *(name, f"{budget:,}", f"{runs['c2st'].mean():.3f}", aims[k]),
+            *(name, f"{budget:,}", f"{runs['c2st'].mean():.3f}"),
             f"{runs['forest'].mean():.3f}" if "forest" in runs else "",
             *(len(runs["c2st"]), int(runs["folds"].min()), f"{runs['seconds'].mean():.0f}"),
         ]
-        for k, budget in enumerate(BUDGETS)
-        for name, aims in AIMS.items()
+        for budget in BUDGETS
+        for name in TASKS
         if (runs := _runs("c2st", name, budget))
     ]
     covered = [
@@ -217,12 +216,12 @@ def write_page() -> None:
             *(name, f"{budget:,}", f"{runs['seconds'][0]:.1f}", f"{runs['sbi_seconds'][0]:.0f}"),
             *(f"{runs[key][0]:.3f}" for key in ("c2st", "sbi_c2st")),
         ]
-        for name in AIMS
+        for name in TASKS
         for budget in BUDGETS
         if (runs := _runs("speed", name, budget))
     ]
     headers = (
-        ["Task", "Simulations", "C2ST", "Aim", "Random forest", "Observations", "Folds", "CPU s"],
+        ["Task", "Simulations", "C2ST", "Random forest", "Observations", "Folds", "CPU s"],
         ["Task", "Densest region", "Intervals", "False alarms", "Alarms for corrupted curves"],
         ["Data sets", "Worst mean, in sd", "Worst spread"],
         ["Task", "Simulations", "CPU s", "sbi's CPU s", "C2ST", "sbi's C2ST"],

@@ -1,6 +1,5 @@
 """Fitting, drawing and scoring times of the contenders, side by side in one run."""
 
-import os
 import time
 import tracemalloc
 
@@ -38,11 +37,8 @@ def _queries(model: Switchflow, draws: int, task: Task) -> dict[str, float]:
         size = model.sample(1_000_000, y[0]).nbytes
         figures["memory"] = tracemalloc.get_traced_memory()[1] / size
         tracemalloc.stop()
-    for suffix, threads in (("", 1), ("_all_cores", os.cpu_count() or 1)):
-        use_threads(threads)
-        figures["draw" + suffix] = seconds(lambda: model.sample(draws, y[0])) / draws
-        figures["score" + suffix] = seconds(lambda: model.log_prob(x, y)) / len(x)
-    use_threads(1)
+    figures["draw"] = seconds(lambda: model.sample(draws, y[0])) / draws
+    figures["score"] = seconds(lambda: model.log_prob(x, y)) / len(x)
     if isinstance(model, Switchflow):
         # One chunk's worth, as the sampler itself encodes them.
         sampler, x, y = model.model, x[:BLOCK], y[:BLOCK]
