@@ -46,7 +46,9 @@ def from_map(
             multivariate normal.
         tol: The TV error, from 0 to 2, that the conditional may have at any context measured. It
             is 0.05 unless `pieces` is given.
-        pieces, method, seed: As for `construct`.
+        pieces: The most pieces, as for `construct`.
+        method: As for `construct`.
+        seed: Fixes the result.
 
     Raises:
         ToleranceNotReached: A `ValueError` that gives the least error found.

@@ -55,7 +55,7 @@ def fit(
 
     A target of text is a label. It has exact probabilities, and the numbers are drawn given it.
 
-    Example:
+    Examples:
         >>> y = np.random.default_rng(0).uniform(-1, 1, 2000)
         >>> x = np.random.default_rng(1).normal(y**2, 0.1)
         >>> fit(x, given=y).quantile([0.05, 0.95], given=[0.5]).round(1).ravel()

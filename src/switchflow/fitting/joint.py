@@ -50,7 +50,7 @@ def fit_joint(
     Columns may hold numbers, labels or dates. Rows with gaps are used, whatever their pattern, on
     the assumption that being missing depends only on cells that are there.
 
-    Example:
+    Examples:
         >>> x = np.random.default_rng(0).normal(size=(2, 1000))
         >>> joint = fit_joint({"a": x[0], "b": x[0] + 0.1 * x[1]}, effort=0.1)
         >>> round(float(joint.sample(1000, given={"b": 1.0}, seed=0)["a"].mean()), 1)

@@ -68,7 +68,7 @@ def from_likelihood(
 ) -> Posterior:
     """The posterior p(x) L(x) / Z and the evidence Z, by importance sampling from fitted flows.
 
-    Example:
+    Examples:
         >>> from scipy import stats
         >>> posterior = from_likelihood(lambda x: stats.norm.logpdf(1, x[:, 0]), [stats.norm()])
         >>> round(posterior.log_evidence, 1)

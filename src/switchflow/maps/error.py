@@ -203,9 +203,11 @@ def measure(
             only in `domain`.
         control: The weights whose flow is measured.
         domain: A (low, high) per axis, or a list of such boxes.
-        density, log_density: The law of x, as for `construct`. Neither is uniform.
+        density: The law of x, as for `construct`. By default it is uniform.
+        log_density: The same, by its logarithm.
         p: The exponent, at least 1.
-        jacobian, inverse: Those of `phi`, as for `construct`.
+        jacobian: That of `phi`, as for `construct`.
+        inverse: That of `phi`, as for `construct`.
         seed: Fixes the points.
         points: How many. More give smaller sampling errors.
     """

@@ -52,7 +52,7 @@ def infer(
     This is sequential neural likelihood (Papamakarios, Sterratt and Murray 2019). A `DataWarning`
     says so if the simulator does not seem able to produce the observation.
 
-    Example:
+    Examples:
         >>> from scipy import stats
         >>> posterior = infer(lambda x, rng: rng.normal(x), [stats.norm()], [2.0], budget=1000)
         >>> round(float(posterior.summary()["mean"][0]))
