@@ -37,7 +37,8 @@ def joint():
     return sf.fit_joint({"x": x, "sign": np.where(x > 0, "plus", "minus")}, effort=0.01)
 
 
-RELEASED = sorted((Path(__file__).parents[1] / "files").glob("v*/*.npz"))
+# Those that were released without a checksum.
+RELEASED = sorted((Path(__file__).parents[1] / "files").glob("v[12]/*.npz"))
 MODELS = {
     "folds": lambda: models.random_sampler("mirrors", "hours", "after", "capped"),
     "every encoding": lambda: models.random_sampler("walls", "gaps", "masses", "levels", "counts"),

@@ -144,9 +144,9 @@ class TargetColumns:
             if self.columns[j].has_inferred_limit:
                 declared = self.columns[j].ends(np, self._cells(given, contexts), inferred=False)
                 beyond = np.logical_or(*column.beyond(values))
-                broken[:, j] |= (past := beyond & (_clipped(values, *declared) == values))
+                broken[:, j] |= (past := beyond & (clipped(values, *declared) == values))
                 x = np.array(x) if x is given else x
-                x[:, j] = np.where(beyond, _clipped(values, column.low, column.high), values)
+                x[:, j] = np.where(beyond, clipped(values, column.low, column.high), values)
                 log_factor -= past * _price(column, abs(values - x[:, j]))
             log_factor[never & ~broken[:, j]] = -np.inf
         return Support(x, broken, log_factor)
@@ -165,7 +165,8 @@ class TargetColumns:
         return dict(zip([*self.names, *self.limiting], [*x.T, *raw], strict=True))
 
 
-def _clipped(values: Floats, low: Any, high: Any) -> Floats:
+def clipped(values: Floats, low: Any, high: Any) -> Floats:
+    """NumPy 2.0 refuses to clip between two open ends."""
     return values if low is None and high is None else np.clip(values, low, high)
 
 
