@@ -23,6 +23,8 @@ _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else 
 BYTES = 512 if "+avx512f" in _FEATURES.split(",") else 256
 WIDTH = BYTES // 8
 """The points in a tile of float64; a tile of float32 has twice as many."""
+PART = WIDTH if BYTES == 512 else WIDTH // 2
+"""The points of a tile for which two sums and an operand fit in registers: AVX2 has only 16."""
 REGISTER = BYTES // 8
 LINE = 64
 """The bytes of a cache line, which is the shorter vector that matrices are cut into."""
@@ -60,9 +62,9 @@ def _elementwise(emit: Callable[..., Any], *kinds: Any) -> Any:
     return lanes(*kinds), generate
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+def _address(context: Any, builder: Any, kind: Any, lanes: Lanes, array: Any, offset: Any) -> Any:
     data = context.make_array(kind)(context, builder, array).data
-    vector = context.get_value_type(Lanes(kind.dtype))
+    vector = context.get_value_type(lanes)
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
 
@@ -85,24 +87,42 @@ def _fma(builder: Any, *operands: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
 
 
+def _load(array: Any, lanes: Lanes) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, lanes, *values), align=4)
+
+    return lanes(array, types.intp), generate
+
+
+def _splat(scalar: Any, lanes: Lanes) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return _broadcast(context, builder, values[0], scalar, lanes)
+
+    return lanes(scalar), generate
+
+
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
     """The lanes that start `offset` elements into a contiguous array."""
+    return _load(array, Lanes(array.dtype))
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, *values), align=4)
 
-    return Lanes(array.dtype)(array, types.intp), generate
+@intrinsic
+def load_part(_: Any, array: Any, offset: Any) -> Any:
+    """As `load`, for a `PART` of a tile of float64."""
+    return _load(array, Lanes(array.dtype, 8 * PART))
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     """Write lanes `offset` elements into a contiguous array."""
+    if value.dtype != array.dtype:
+        return None
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        builder.store(values[2], _address(context, builder, array, *values[:2]), align=4)
+        builder.store(values[2], _address(context, builder, array, value, *values[:2]), align=4)
 
-    return types.none(array, types.intp, Lanes(array.dtype)), generate
+    return types.none(array, types.intp, value), generate
 
 
 @intrinsic
@@ -134,11 +154,13 @@ def zeros_like(_: Any, value: Any) -> Any:
 @intrinsic
 def splat(_: Any, scalar: Any) -> Any:
     """A float in every lane."""
+    return _splat(scalar, Lanes(scalar))
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return _broadcast(context, builder, values[0], scalar, Lanes(scalar))
 
-    return Lanes(scalar)(scalar), generate
+@intrinsic
+def splat_part(_: Any, scalar: Any) -> Any:
+    """As `splat`, for a `PART` of a tile of float64."""
+    return _splat(scalar, Lanes(scalar, 8 * PART))
 
 
 @intrinsic

@@ -12,7 +12,17 @@ from numpy.typing import NDArray
 
 from switchflow.arrays import Floats, Integers
 from switchflow.kernels.jit import kernel
-from switchflow.kernels.lanes import WIDTH, add, fma, load, relu, splat, store, where_positive
+from switchflow.kernels.lanes import (
+    PART,
+    WIDTH,
+    add,
+    fma,
+    load_part,
+    relu,
+    splat_part,
+    store,
+    where_positive,
+)
 
 
 class Pairs(NamedTuple):
@@ -51,19 +61,20 @@ def compile_pairs(a: Floats, u: Floats, s: Floats, firsts: Integers) -> Pairs:
 def flow_tile_in_pairs(pairs: Pairs, b: Floats, tile: Floats, with_log_det: bool) -> None:
     """Move one tile through every piece, using `b` as the pieces' biases."""
     starts, offsets, values, pieces, terms = pairs
-    log_det = len(tile) - WIDTH
-    store(tile, log_det, splat(0.0))
-    for p in range(len(pieces)):
-        first, second = splat(b[pieces[p, 0]]), splat(b[pieces[p, 1]])
-        for entry in range(starts[2 * p], starts[2 * p + 1]):
-            x = load(tile, offsets[entry])
-            first, second = fma(values[entry, 0], x, first), fma(values[entry, 1], x, second)
-        first = relu(first)
-        second = relu(fma(terms[p, 0], first, second))
-        for entry in range(starts[2 * p + 1], starts[2 * p + 2]):
-            at = offsets[entry]
-            x = fma(values[entry, 0], first, load(tile, at))
-            store(tile, at, fma(values[entry, 1], second, x))
-        if with_log_det and (terms[p, 1] != 0.0 or terms[p, 2] != 0.0):
-            total = add(load(tile, log_det), where_positive(first, terms[p, 1]))
-            store(tile, log_det, add(total, where_positive(second, terms[p, 2])))
+    for part in range(0, WIDTH, PART):
+        log_det = len(tile) - WIDTH + part
+        store(tile, log_det, splat_part(0.0))
+        for p in range(len(pieces)):
+            first, second = splat_part(b[pieces[p, 0]]), splat_part(b[pieces[p, 1]])
+            for entry in range(starts[2 * p], starts[2 * p + 1]):
+                x = load_part(tile, offsets[entry] + part)
+                first, second = fma(values[entry, 0], x, first), fma(values[entry, 1], x, second)
+            first = relu(first)
+            second = relu(fma(terms[p, 0], first, second))
+            for entry in range(starts[2 * p + 1], starts[2 * p + 2]):
+                at = offsets[entry] + part
+                x = fma(values[entry, 0], first, load_part(tile, at))
+                store(tile, at, fma(values[entry, 1], second, x))
+            if with_log_det and (terms[p, 1] != 0.0 or terms[p, 2] != 0.0):
+                total = add(load_part(tile, log_det), where_positive(first, terms[p, 1]))
+                store(tile, log_det, add(total, where_positive(second, terms[p, 2])))

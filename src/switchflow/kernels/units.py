@@ -6,7 +6,7 @@ import numpy as np
 
 from switchflow.arrays import Floats, Integers
 from switchflow.kernels.jit import kernel
-from switchflow.kernels.lanes import WIDTH, add, fma, load, relu, splat, store
+from switchflow.kernels.lanes import PART, WIDTH, add, fma, load_part, relu, splat_part, store
 from switchflow.kernels.pairs import Pairs
 
 
@@ -31,14 +31,15 @@ def bend(knots: Floats, gains: Floats, levels: Floats, units: Floats) -> None:
 def fill_tile(reads: Pairs, b: Floats, hinges: Hinges, tile: Floats, first: int) -> None:
     """Write every unit into the tile, from coordinate `first` on. Only the pairs' normals count."""
     starts, offsets, values, units, _ = reads
-    for p in range(len(units)):
-        one, other = splat(b[units[p, 0]]), splat(b[units[p, 1]])
-        for entry in range(starts[2 * p], starts[2 * p + 1]):
-            x = load(tile, offsets[entry])
-            one, other = fma(values[entry, 0], x, one), fma(values[entry, 1], x, other)
-        # A unit that is alone in its pair is named twice, and its own level is written last.
-        for unit, level in ((units[p, 1], other), (units[p, 0], one)):
-            total = splat(np.float64(0))
-            for m in range(hinges.starts[unit], hinges.starts[unit + 1]):
-                total = fma(hinges.gains[m], relu(add(level, -hinges.knots[m])), total)
-            store(tile, (first + unit) * WIDTH, total)
+    for part in range(0, WIDTH, PART):
+        for p in range(len(units)):
+            one, other = splat_part(b[units[p, 0]]), splat_part(b[units[p, 1]])
+            for entry in range(starts[2 * p], starts[2 * p + 1]):
+                x = load_part(tile, offsets[entry] + part)
+                one, other = fma(values[entry, 0], x, one), fma(values[entry, 1], x, other)
+            # A unit that is alone in its pair is named twice, and its own level is written last.
+            for unit, level in ((units[p, 1], other), (units[p, 0], one)):
+                total = splat_part(np.float64(0))
+                for m in range(hinges.starts[unit], hinges.starts[unit + 1]):
+                    total = fma(hinges.gains[m], relu(add(level, -hinges.knots[m])), total)
+                store(tile, (first + unit) * WIDTH + part, total)
