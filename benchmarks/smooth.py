@@ -21,6 +21,7 @@ import switchflow as sf
 from benchmarks import store
 from benchmarks.conditional_error import conditional_tv
 from benchmarks.raw import raw_flow
+from benchmarks.store import table
 from examples import densities, maps, paths
 from switchflow.constructions.maurey import RelaxedControl
 from switchflow.constructions.problem import Problem
@@ -141,10 +142,6 @@ def timed() -> None:
         store.record("smooth", f"time draw {name}", figures)
     machine = f"machine {platform.machine()} {platform.system()}"
     store.record("smooth", machine, {"threads": thread_count()})
-
-
-def table(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
 def two_digits(value: float) -> str:

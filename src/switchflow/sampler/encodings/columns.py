@@ -174,7 +174,7 @@ class Target(Column):
     def settle(self, xp: Any, x: Array) -> Array:
         """From the bijections' side to the data's: into a bin's value, and never past an end."""
         x = self.bins.inverse(xp, x) if self.bins else x
-        return x if self.low is None and self.high is None else xp.clip(x, self.low, self.high)
+        return clipped(xp, x, self.low, self.high)
 
     def start(self) -> Array:
         """Where the least value lies on the flow's side."""
@@ -342,3 +342,8 @@ def _describe_bijections(bijections: tuple[Bijection, ...]) -> str:
 def _loosely(label: str) -> str | float:
     number = parse_number(tidy(label))
     return folded(label) if number is None else number
+
+
+def clipped(xp: Any, x: Array, low: Any, high: Any) -> Array:
+    """x within its ends. NumPy 2.0 and PyTorch refuse to clip between two open ones."""
+    return x if low is None and high is None else xp.clip(x, low, high)

@@ -17,7 +17,7 @@ from switchflow.sampler.encodings.bijections import (
     chain_with_log_slope,
 )
 from switchflow.sampler.encodings.bins import dequantise
-from switchflow.sampler.encodings.columns import Cells, Given, Target
+from switchflow.sampler.encodings.columns import Cells, Given, Target, clipped
 from switchflow.sampler.encodings.folds import Folds, Wrap
 from switchflow.sampler.encodings.incomplete import Incomplete
 
@@ -144,9 +144,9 @@ class TargetColumns:
             if self.columns[j].has_inferred_limit:
                 declared = self.columns[j].ends(np, self._cells(given, contexts), inferred=False)
                 beyond = np.logical_or(*column.beyond(values))
-                broken[:, j] |= (past := beyond & (clipped(values, *declared) == values))
+                broken[:, j] |= (past := beyond & (clipped(np, values, *declared) == values))
                 x = np.array(x) if x is given else x
-                x[:, j] = np.where(beyond, clipped(values, column.low, column.high), values)
+                x[:, j] = np.where(beyond, clipped(np, values, column.low, column.high), values)
                 log_factor -= past * _price(column, abs(values - x[:, j]))
             log_factor[never & ~broken[:, j]] = -np.inf
         return Support(x, broken, log_factor)
@@ -163,11 +163,6 @@ class TargetColumns:
     def _cells(self, x: Floats, contexts: Floats | None) -> Cells:
         raw = contexts.T[-len(self.limiting) :] if self.limiting and contexts is not None else ()
         return dict(zip([*self.names, *self.limiting], [*x.T, *raw], strict=True))
-
-
-def clipped(values: Floats, low: Any, high: Any) -> Floats:
-    """NumPy 2.0 refuses to clip between two open ends."""
-    return values if low is None and high is None else np.clip(values, low, high)
 
 
 def _price(column: Target, distance: Floats) -> Floats:

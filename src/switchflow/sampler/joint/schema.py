@@ -11,9 +11,8 @@ from switchflow.arrays import Floats, Mask
 from switchflow.kernels.joint import STEP, STEPS
 from switchflow.sampler.encodings.bijections import chain_forward
 from switchflow.sampler.encodings.bins import Levels
-from switchflow.sampler.encodings.columns import Target
+from switchflow.sampler.encodings.columns import Target, clipped
 from switchflow.sampler.encodings.joint import EXEMPT, Exemption, JointColumn
-from switchflow.sampler.encodings.sides import clipped
 
 # Training takes a bin that is a half-line to end at this score.
 _FAR = 12.0
@@ -104,7 +103,7 @@ class Schema:
             cells[:, :, : len(self.columns)] = values
         for j, target in self.numbers.items():
             if len(rows := np.flatnonzero(np.isfinite(values[:, j]))):
-                low, high = self.bins(j, clipped(values[rows, j], target.low, target.high))
+                low, high = self.bins(j, clipped(np, values[rows, j], target.low, target.high))
                 middle = _middle(low, high)
                 low, high = np.minimum(low, middle - STEP / 2), np.maximum(high, middle + STEP / 2)
                 cells[:, rows, j] = middle, low.clip(-_FAR), high.clip(max=_FAR)
