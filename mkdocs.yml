@@ -29,27 +29,27 @@ extra_javascript:
   - https://cdnjs.cloudflare.com/ajax/libs/mathjax/3.2.2/es5/tex-chtml.min.js
 nav:
   - index.md
-  - From a table:
-      - messy-table.md
+  - Five ways in:
       - fitting.md
-      - predicting.md
-      - columns.md
-      - bounds.md
-      - gaps.md
-      - dates.md
-      - labels.md
       - joint.md
-      - dependent-rows.md
-      - checking.md
-      - pictures.md
-      - command-line.md
-      - table-files.md
-      - large-tables.md
-  - From a likelihood or a simulator:
       - likelihoods.md
       - simulators.md
-  - From a map or a density:
       - constructing.md
+  - Using a model:
+      - predicting.md
+      - checking.md
+      - pictures.md
+  - Real tables:
+      - messy-table.md
+      - columns.md
+      - bounds.md
+      - labels.md
+      - gaps.md
+      - dates.md
+      - dependent-rows.md
+      - table-files.md
+      - large-tables.md
+  - Samplers without data:
       - from-map.md
       - densities.md
   - With other tools:
@@ -59,10 +59,10 @@ nav:
       - export.md
   - Mathematics:
       - mathematics/fitting.md
+      - mathematics/columns.md
       - mathematics/geometric.md
-      - corrections/geometric.md
       - mathematics/smooth.md
-      - corrections/smooth.md
+      - corrections.md
   - Benchmarks:
       - benchmarks/fitting.md
       - benchmarks/messy.md
@@ -74,8 +74,8 @@ nav:
       - benchmarks/geometric.md
       - benchmarks/smooth.md
   - Reference:
-      - api.md
       - limits.md
-      - alternatives.md
+      - command-line.md
+      - api.md
       - model-file.md
       - architecture.md

@@ -1,4 +1,4 @@
-"""A counterexample to each printed statement that docs/corrections/geometric.md mends."""
+"""A counterexample to each printed statement that docs/corrections.md mends."""
 
 import numpy as np
 import pytest
