@@ -33,5 +33,14 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/zensical build --clean --strict
 
-bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks $(ARGS)
+ARGS ?= speed task=two_moons,slcp
+
+# PEERS=NAME runs in an environment of its own, built from benchmarks/peers/NAME.txt.
+BENCH := .venv$(if $(PEERS),-$(PEERS))
+bench: $(BENCH)/installed
+	$(BENCH)/bin/python -m benchmarks $(ARGS)
+
+.venv-%/installed: benchmarks/peers/%.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@

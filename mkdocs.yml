@@ -64,7 +64,10 @@ nav:
       - mathematics/smooth.md
       - corrections.md
   - Benchmarks:
+      - benchmarks/index.md
       - benchmarks/fitting.md
+      - benchmarks/tables.md
+      - benchmarks/calls.md
       - benchmarks/messy.md
       - benchmarks/scale.md
       - benchmarks/joint.md

@@ -1,1 +1,1 @@
-"""Benchmarks of switchflow. Run them as modules from the repository's root."""
+"""Benchmarks of switchflow. `python -m benchmarks`, from the repository's root, lists them."""

@@ -1,67 +1,87 @@
-"""switchflow beside its peers. Prints the results, and writes docs/benchmarks/fitting.md.
+"""Measure the cases that are missing or stale, and rewrite their tables in docs/.
 
-With no arguments it races sbi's NSF on two_moons and slcp at 10,000 rows, and scores three seeds,
-which takes a few minutes. Figures of what is not run are kept, and so are the peers' scores.
+    python -m benchmarks speed task=two_moons,slcp
+    python -m benchmarks fitting.accuracy rows=1000 by=switchflow --data DIR
+
+A module's name stands for all its sections. With none named, it lists them all.
 """
 
 import argparse
+import inspect
 import os
 import warnings
-from itertools import product
+from importlib import import_module
 from pathlib import Path
 
-# BLAS reads this once, as it loads.
+# BLAS, PyTorch and the kernels read this, some of them only as they load.
 os.environ["OMP_NUM_THREADS"] = "1"
 
-from benchmarks import accuracy, c2st, growth, page, speed, tables, timing, wide
-from benchmarks.contenders import CONTENDERS
-from benchmarks.tasks import tasks
+from benchmarks import pages, store
+from benchmarks.timing import cpu_time
 
-PARTS = ("speed", "accuracy", "c2st", "tables", "wide", "growth")
 
-parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)}, all, or page to run none")
-parser.add_argument("--data", type=Path, help="the folder that holds sbibm/ and tables/")
-parser.add_argument("--only", nargs="+", metavar="NAME", help="the tasks or tables to run")
-parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=["switchflow", "nsf"])
-parser.add_argument("--rows", nargs="+", type=int, help="by default 1000 10000 100000")
-parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-options = parser.parse_args()
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks", None, __doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("words", nargs="*", metavar="SECTION | FIELD=VALUE,...")
+    add("--data", type=Path, default="data", help="holds sbibm/, posteriordb/ and tables/")
+    add("--again", action="store_true", help="measure current cases too")
+    add(
+        "--list", action="store_true", help="count the cases and write the tables, but measure none"
+    )
+    add("--minutes", type=float, default="inf", help="start no case after this much CPU time")
+    options = parser.parse_intermixed_args()
+    names = [word for word in options.words if "=" not in word]
+    options.list |= not names
+    options.filters = [word for word in options.words if "=" in word]
+    options.sections = {}
+    for name in names or pages.modules():
+        module, _, part = name.partition(".")
+        if module not in pages.modules():
+            parser.error(f"there is no {module}, but {', '.join(pages.modules())}")
+        sections = import_module(f"benchmarks.{module}").SECTIONS
+        if part and part not in sections:
+            parser.error(f"{module} has no {part}, but {', '.join(sections)}")
+        options.sections |= {f"{module}.{k}": sections[k] for k in ([part] if part else sections)}
+    for word in options.filters:
+        field, _, values = word.partition("=")
+        cases = (case for section in options.sections.values() for case in section.cases)
+        known = dict.fromkeys(str(case[field]) for case in cases if field in case)
+        if not set(values.split(",")) <= set(known):
+            parser.error(
+                f"{word}: these sections' cases have {', '.join(known) or 'no such field'}"
+            )
+    return options
 
-parts = set(PARTS if "all" in options.parts else options.parts or ["speed", "accuracy"])
-sizes = options.rows or ([1_000, 10_000, 100_000] if options.parts else [10_000])
-only = options.only or (None if options.parts else ["two_moons", "slcp"])
-data = options.data and options.data.resolve()
-if unknown := parts - {*PARTS, "page"}:
-    parser.error(f"there is no part {', '.join(unknown)}")
-if parts & {"c2st", "tables"} and not data:
-    parser.error("c2st and tables need --data")
-if unknown := set(only or ()) - {*tasks(data), *tables.PUBLISHED}:
-    parser.error(f"there is no task {', '.join(unknown)}; bernoulli_glm needs --data")
 
-warnings.filterwarnings("ignore", ".*training range")
-timing.use_threads(1)
-for name, task in tasks(data).items():
-    if only and name not in only:
-        continue
-    if "speed" in parts:
-        speed.race(options.contenders, name, task)
-    if "accuracy" in parts:
-        for contender, rows, seed in product(options.contenders, sizes, options.seeds):
-            accuracy.score(contender, name, task, rows, seed)
-    if "c2st" in parts and name in c2st.PUBLISHED:
-        c2st.score(name, task, data)
-for name in tables.PUBLISHED if "tables" in parts else ():
-    if not only or name in only:
-        tables.score(name, data)
-        if name in tables.UNIT_COLUMNS:
-            tables.score_by_unit(name, data)
-for shape in wide.SHAPES if "wide" in parts else ():
-    wide.measure(*shape)
-if "growth" in parts:
-    growth.measure()
-page.write()
-if "speed" in parts:
-    print(f"\nNSF's time over switchflow's, and one seed's NLL:\n{page.speed_table(only)}")
-for rows in sizes if "accuracy" in parts else ():
-    print(f"\nTest NLL at {rows:,} rows (seeds):\n{page.accuracy_table(rows, only)}")
+def run(name: str, section: store.Section, options: argparse.Namespace) -> None:
+    cases = store.select(section.cases, options.filters)
+    states = [store.state(name, section, case) for case in cases]
+    counts = ", ".join(f"{states.count(state)} {state}" for state in sorted(set(states)))
+    fields = ", ".join(section.cases[0])
+    print(f"{name}({fields}): {counts or 'no case'}", flush=True)
+    wanted = {"missing", "stale", *["current"] * options.again}
+    takes_data = "data" in inspect.signature(section.measure).parameters
+    for case, state in zip(cases, states, strict=True):
+        if options.list or cpu_time() > 60 * options.minutes:
+            break
+        if state in wanted:
+            data = {"data": options.data.resolve()} if takes_data else {}
+            figures = store.record(name, section, case, section.measure(**case, **data))
+            print(" ", *case.values(), figures, flush=True)
+
+
+def main() -> None:
+    options = parse()
+    warnings.simplefilter("ignore")
+    for name, section in options.sections.items():
+        run(name, section, options)
+    for table in pages.write(options.sections):
+        if not options.list:
+            print(f"\n{table}")
+
+
+if __name__ == "__main__":
+    main()

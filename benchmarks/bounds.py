@@ -1,22 +1,18 @@
-"""What folding does at the bounds of a prior's box: the mass there, the score and its cost.
+"""What folding does at the bounds of a prior's box: the mass there, the score and its cost."""
 
-python -m benchmarks.bounds [TASK ...]
-"""
-
-import sys
-import time
-import timeit
-import warnings
 from functools import partial
 from itertools import product
 
 import numpy as np
+import pandas as pd
 
 import switchflow as sf
-from benchmarks import store
+from benchmarks.pages import Rows, cells, means
+from benchmarks.store import Figures, Section, grid
 from benchmarks.tasks import Pairs, Task, tasks
+from benchmarks.timing import seconds
 
-ROWS, SEEDS, GAP = 10_000, (0, 1, 2), 1e-5
+ROWS, GAP = 10_000, 1e-5
 
 
 def box(dim: int, rng: np.random.Generator, n: int) -> Pairs:
@@ -42,27 +38,34 @@ def over_every_image(model: sf.Sampler, x: np.ndarray, y: np.ndarray) -> np.ndar
     return np.logaddexp.reduce(terms) + log_jacobian
 
 
-def measure(task: Task, seed: int) -> dict[str, float]:
+TASKS = {name: tasks(None)[name] for name in ("two_moons", "slcp")}
+TASKS["box10"] = Task(partial(box, 10), [(-1, 1)] * 10)
+
+
+def folding(seed: int, name: str) -> Figures:
+    task = TASKS[name]
     model = sf.fit(*task.training_rows(ROWS, seed), bounds=task.bounds, seed=seed)
     (x, y), bound = task.test_rows(), task.bounds[0][1]
     scores, draws = model.log_prob(x, y), model.sample(200, y, seed=seed)
     errors = abs(scores[:200] - over_every_image(model, x[:200], y[:200]))
-    score, draw = (
-        min(timeit.repeat(call, timer=time.process_time, number=1, repeat=3))
-        for call in (partial(model.log_prob, x, y), partial(model.sample, 1, y))
-    )
     return {
-        "nll": -scores.mean(),
-        "mass over truth": (bound - abs(draws) < GAP).mean() * bound / GAP,
-        "mean error": errors.mean(),
-        "largest error": errors.max(),
-        "score over draw": score / draw,
+        "mass": (bound - abs(draws) < GAP).mean() * bound / GAP,
+        "mean_error": errors.mean(),
+        "largest_error": errors.max(),
+        "cost": seconds(partial(model.log_prob, x, y)) / seconds(partial(model.sample, 1, y)),
     }
 
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    bounded = {name: tasks(None)[name] for name in ("two_moons", "slcp")}
-    bounded["box10"] = Task(partial(box, 10), [(-1, 1)] * 10)
-    for name, seed in product(sys.argv[1:] or bounded, SEEDS):
-        store.record("bounds", f"{name}/{seed}", measure(bounded[name], seed))
+SECTIONS = {"folding": Section(folding, grid(seed=range(3), name=TASKS))}
+
+
+def folding_table(folding: pd.DataFrame) -> Rows:
+    largest = folding.groupby("name")["largest_error"].max()
+    columns = {
+        "Task": lambda run: f"{run['name']}, {len(TASKS[run['name']].bounds)} targets",
+        "Mass within 1e-5 of a bound, over the truth": "{mass:.2f}",
+        "Mean error of `log_prob`, nats": "{mean_error:.4f}",
+        "Largest error": lambda run: f"{largest[run['name']]:.3f}",
+        "Time of a score, over a draw's": "{cost:.1f}",
+    }
+    return cells(means(folding, "name"), columns)

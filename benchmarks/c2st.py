@@ -7,29 +7,6 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.neural_network import MLPClassifier
 
-from benchmarks import store
-from benchmarks.tasks import Task
-
-# NPE at 10,000 simulations, from github.com/sbi-benchmark/results.
-PUBLISHED = {
-    "two_moons": 0.606,
-    "slcp": 0.901,
-    "gaussian_mixture": 0.615,
-    "gaussian_linear": 0.552,
-    "bernoulli_glm": 0.678,
-    "lotka_volterra": 0.997,
-}
-
-
-def score(name: str, task: Task, data: Path) -> None:
-    from benchmarks.contenders import Switchflow
-
-    model = Switchflow(*task.training_rows(10_000, seed=0), task.bounds, 0).model
-    for number in range(1, 11):
-        observed, reference = observation(data, name, number)
-        draws = model.sample(len(reference), given=observed, seed=number)
-        store.record(f"c2st-{name}", f"{number:02}", {"c2st": accuracy(reference, draws)})
-
 
 def observation(data: Path, name: str, number: int) -> list[np.ndarray]:
     """One of a task's ten observations, and 10,000 draws from its posterior."""

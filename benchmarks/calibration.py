@@ -1,11 +1,11 @@
-"""How often `check` fails a right model, and models that are wrong in known ways.
-
-python -m benchmarks.calibration
-"""
+"""How often `check` fails a right model, and models that are wrong in known ways."""
 
 import numpy as np
+import pandas as pd
 
 import switchflow as sf
+from benchmarks.pages import Rows
+from benchmarks.store import Figures, Section, grid
 from tests.affine import affine_sampler
 
 SLOPES = np.array([[1.0, 0.5, 0.0], [0.0, 1.0, -1.0]])
@@ -29,14 +29,16 @@ def fails(model: sf.Sampler, rows: int, seed: int) -> bool:
     return not sf.check(model, x, y, seed=seed).passed
 
 
-def main() -> None:
-    print(f"| Model | {' | '.join(f'{rows:,} rows' for rows in ROWS)} |")
-    print("|---" * (len(ROWS) + 1) + "|")
-    for name, model in MODELS.items():
-        seeds = range(1000 if name == "right" else 100)
-        rates = [np.mean([fails(model, rows, seed) for seed in seeds]) for rows in ROWS]
-        print(f"| {name} | {' | '.join(f'{100 * rate:.3g}%' for rate in rates)} |", flush=True)
+def failures(model: str, rows: int) -> Figures:
+    seeds = range(1000 if model == "right" else 100)
+    return {"share": np.mean([fails(MODELS[model], rows, seed) for seed in seeds])}
 
 
-if __name__ == "__main__":
-    main()
+SECTIONS = {"failures": Section(failures, grid(model=MODELS, rows=ROWS), timed=False)}
+
+
+def failures_table(failures: pd.DataFrame) -> Rows:
+    return [
+        {"Model": model} | {f"{r.rows:,} rows": f"{100 * r.share:.3g}%" for r in runs.itertuples()}
+        for model, runs in failures.groupby("model", sort=False)
+    ]

@@ -4,10 +4,15 @@ import contextlib
 import copy
 import io
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import torch
+from sbi import neural_nets
+from sbi.inference import NPE
+
+import switchflow as sf
 
 Bounds = list[tuple[float, float]] | None
 
@@ -19,10 +24,20 @@ def _tensor(values: np.ndarray) -> torch.Tensor:
     return torch.as_tensor(values, dtype=torch.float32)
 
 
+@contextlib.contextmanager
+def quiet_sbi() -> Iterator[None]:
+    """sbi writes a log folder and prints as it trains."""
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        contextlib.chdir(scratch),
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
+        yield
+
+
 class Switchflow:
     def __init__(self, x: np.ndarray, y: np.ndarray, bounds: Bounds, seed: int) -> None:
-        import switchflow as sf
-
         self.model = sf.fit(x, given=y, bounds=bounds, seed=seed)
 
     def log_prob(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -35,19 +50,13 @@ class Switchflow:
 class Sbi:
     """One of sbi's estimators, trained by NPE and called directly: no rejection step is timed."""
 
-    def __init__(self, config: str, x: np.ndarray, y: np.ndarray, _: Bounds, seed: int) -> None:
-        from sbi import neural_nets
-        from sbi.inference import NPE
-
+    def __init__(
+        self, config: str, x: np.ndarray, y: np.ndarray, _: Bounds, seed: int, **training: int
+    ) -> None:
         torch.manual_seed(seed)
-        # sbi writes a log folder and prints as it trains.
-        with (
-            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-            contextlib.chdir(scratch),
-            contextlib.redirect_stdout(io.StringIO()),
-        ):
+        with quiet_sbi():
             npe = NPE(density_estimator=getattr(neural_nets, config)(), show_progress_bars=False)
-            self.estimator = npe.append_simulations(_tensor(x), _tensor(y)).train().eval()
+            self.estimator = npe.append_simulations(_tensor(x), _tensor(y)).train(**training).eval()
 
     @torch.no_grad()
     def log_prob(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -118,3 +127,4 @@ CONTENDERS = {
     "mdn": partial(Sbi, "MDNConfig"),
     "cnf": ZukoCnf,
 }
+PACKAGES = {"nsf": "sbi", "mdn": "sbi", "cnf": "zuko"}

@@ -1,15 +1,5 @@
-"""Synthetic rows and imputations of four tables, beside arfpy and miceforest.
+"""Synthetic rows and imputations of four tables, beside arfpy and miceforest."""
 
-    python -m benchmarks.joint DATA SECTION [TABLE ...]
-
-The sections are synthesis, imputation, one_column, arfpy and miceforest; and gaussian and
-missing_at_random, which take numbers of rows in place of tables.
-Times are CPU seconds, so run it with OMP_NUM_THREADS=1.
-"""
-
-import sys
-import time
-import warnings
 from collections.abc import Callable
 from itertools import product
 from pathlib import Path
@@ -20,12 +10,13 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
 import switchflow as sf
-from benchmarks import store
+from benchmarks.pages import Rows, cells, duration
+from benchmarks.store import Figures, Section, grid
+from benchmarks.timing import timed
 
 # Each table, and the column that is drawn given all the others.
 TABLES = {"adult": "age", "housing": "median_house_value", "diamonds": "price", "credit": "Price"}
 SEEDS = range(3)
-Figures = dict[str, float]
 
 
 def split(data: Path, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -38,11 +29,6 @@ def split(data: Path, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     count = min(len(table) * 3 // 4, 20_000)
     parts = table[:count], table[count : count + 10_000]
     return tuple(part.reset_index(drop=True) for part in parts)
-
-
-def timed(call: Callable[[], object]) -> tuple:
-    started = time.process_time()
-    return call(), time.process_time() - started
 
 
 def with_categories(table: pd.DataFrame) -> pd.DataFrame:
@@ -196,19 +182,67 @@ def miceforest(training: pd.DataFrame, _: pd.DataFrame, __: str, seed: int) -> F
     return imputation_scores(full, holed, two) | {"seconds": seconds}
 
 
-def main(data: str, section: str, *names: str) -> None:
-    measure = globals()[section]
-    for name in names or (["10000"] if measure in SIMULATED else TABLES):
-        inputs = [int(name)] if measure in SIMULATED else [*split(Path(data), name), TABLES[name]]
-        is_noisy = measure in (synthesis, *SIMULATED) or (measure, name) == (imputation, "credit")
-        seeds = SEEDS if is_noisy else SEEDS[:1]
-        runs = pd.DataFrame([measure(*inputs, seed) for seed in seeds])
-        print(runs.to_string())
-        store.record("joint", f"{section} {name}", dict(runs.mean()) | {"seeds": len(runs)})
+def _mean(runs: list[Figures]) -> Figures:
+    return dict(pd.DataFrame(runs).mean()) | {"seeds": len(runs)}
 
 
-SIMULATED = gaussian, missing_at_random
+def _on_tables(**contenders: Callable) -> Section:
+    def measure(table: str, by: str, data: Path) -> Figures:
+        run, inputs = contenders[by], [*split(data, table), TABLES[table]]
+        is_noisy = run is synthesis or (run, table) == (imputation, "credit")
+        return _mean([run(*inputs, seed) for seed in (SEEDS if is_noisy else SEEDS[:1])])
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    main(*sys.argv[1:])
+    return Section(measure, grid(table=TABLES, by=contenders))
+
+
+def _simulated(run: Callable) -> Section:
+    cases = grid(rows=[10_000])
+    return Section(lambda rows: _mean([run(rows, seed) for seed in SEEDS]), cases, timed=False)
+
+
+SECTIONS = {
+    "synthesis": _on_tables(switchflow=synthesis, arfpy=arfpy),
+    "imputation": _on_tables(switchflow=imputation, miceforest=miceforest),
+    "one_column": _on_tables(switchflow=one_column),
+    "gaussian": _simulated(gaussian),
+    "missing_at_random": _simulated(missing_at_random),
+}
+
+
+def synthesis_table(synthesis: pd.DataFrame) -> Rows:
+    columns = {"Table": "{table}", "Model": "{by}", "AUC": "{auc:.3f}"}
+    columns |= {"Rows that equal a training row": "{copies:.1%}"}
+    columns |= {"Held-out rows that do": "{held_out_copies:.1%}", "Fit": "{fit:.1f} s"}
+    return cells(synthesis, columns | {"One row": lambda run: duration(run["per_row"])})
+
+
+def imputation_table(imputation: pd.DataFrame) -> Rows:
+    columns = {"Table": "{table}", "Model": "{by}", "Numbers: CRPS / sd": "{numbers:.3f}"}
+    columns |= {"Labels: half the Brier score": "{labels:.3f}", "Seconds": "{seconds:.1f}"}
+    return cells(imputation, columns | {"Continuous cells in their 90% interval": "{held:.1%}"})
+
+
+def one_column_table(one_column: pd.DataFrame) -> Rows:
+    columns = {"Table": "{table}", "Joint model": "{joint:,.5g}", "`fit`": "{fit:,.5g}"}
+    return cells(one_column, columns | {"Excess": lambda r: f"{r['joint'] / r['fit'] - 1:.0%}"})
+
+
+def order_table(one_column: pd.DataFrame) -> Rows:
+    columns = {"Table": "{table}", "NLL in the model's order": "{nll:.2f}"}
+    columns |= {"Mean loss in a random order": lambda run: f"{-run['order_mean']:.2f}"}
+    return cells(
+        one_column, columns | {"Median change of a row's score": "{order_median_size:.2f}"}
+    )
+
+
+def gaussian_table(gaussian: pd.DataFrame) -> Rows:
+    columns = {
+        "Of the mean": "{mean:.3f}, {worst_mean:.3f}",
+        "Of the sd": "{sd:.3f}, {worst_sd:.3f}",
+    }
+    return cells(gaussian, columns)
+
+
+def missing_table(missing_at_random: pd.DataFrame) -> Rows:
+    columns = {"Its filled cells": "{left_out:.3f}", "After imputation": "{imputed:.3f}"}
+    return cells(missing_at_random, columns | {"Synthetic rows": "{synthetic:.3f}"})

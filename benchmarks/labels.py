@@ -1,14 +1,5 @@
-"""The log loss of a label, beside scikit-learn's gradient boosting at its defaults.
+"""The log loss of a label, beside scikit-learn's gradient boosting at its defaults."""
 
-    python -m benchmarks.labels FOLDER [TABLE ...]
-
-FOLDER holds adult-train.csv.gz and adult-test.csv.gz (Becker and Kohavi 1996), credit.csv (R's
-modeldata) and penguins.csv (Gorman, Williams and Fraser 2014). Both see the same rows and gaps.
-"""
-
-import sys
-import time
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +9,9 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import ShuffleSplit
 
 import switchflow as sf
-from benchmarks import store
+from benchmarks.pages import Rows
+from benchmarks.store import Figures, Section, grid
+from benchmarks.timing import timed
 
 TABLES = {"adult": "income", "credit": "Status", "penguins": "species"}
 
@@ -31,9 +24,8 @@ def read(folder: Path, name: str) -> pd.DataFrame:
 
 
 def ours(train: pd.DataFrame, test: pd.DataFrame, target: str) -> float:
-    with warnings.catch_warnings(action="ignore"):
-        model = sf.fit(train, given=list(train.drop(columns=target)), target=target)
-        scores = pd.Series(model.log_prob(test), test.index)
+    model = sf.fit(train, given=list(train.drop(columns=target)), target=target)
+    scores = pd.Series(model.log_prob(test), test.index)
     # A gap in a column that had none in training is not answered. It scores as its label's share.
     shares = test[target].map(train[target].value_counts(normalize=True)).astype(float)
     print(f"{scores.isna().sum()} of {len(test)} rows were not answered")
@@ -46,19 +38,24 @@ def boosting(train: pd.DataFrame, test: pd.DataFrame, target: str) -> float:
     return log_loss(test[target], model.predict_proba(test.drop(columns=target)))
 
 
-def main(folder: str, *names: str) -> None:
-    for name in names or TABLES:
-        table, figures = read(Path(folder), name), {"switchflow": [], "boosting": []}
-        for train, test in ShuffleSplit(5, test_size=0.2, random_state=0).split(table):
-            for contender, run in zip(figures.values(), (ours, boosting), strict=True):
-                start = time.process_time()
-                loss = run(table.iloc[train], table.iloc[test], TABLES[name])
-                contender.append((loss, time.process_time() - start))
-        for contender, runs in figures.items():
-            losses, seconds = np.transpose(runs)
-            results = {"log_loss": losses.mean(), "sd": losses.std(ddof=1)}
-            store.record("labels", f"{name}/{contender}", results | {"seconds": np.median(seconds)})
+CONTENDERS = {"switchflow": ours, "boosting": boosting}
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def loss(table: str, by: str, data: Path) -> Figures:
+    rows = read(data / "tables", table)
+    splits = ShuffleSplit(5, test_size=0.2, random_state=0).split(rows)
+    runs = [timed(CONTENDERS[by], rows.iloc[a], rows.iloc[b], TABLES[table]) for a, b in splits]
+    losses, times = np.transpose(runs)
+    figures = {"log_loss": losses.mean(), "sd": losses.std(ddof=1), "seconds": np.median(times)}
+    return figures | {"rows": len(rows)}
+
+
+SECTIONS = {"loss": Section(loss, grid(table=TABLES, by=CONTENDERS), {"boosting": "scikit-learn"})}
+
+
+def loss_table(loss: pd.DataFrame) -> Rows:
+    return [
+        {"Table": f"{table} (`{TABLES[table]}`)", "Rows": f"{runs['rows'].max():,.0f}"}
+        | {r.by: f"{r.log_loss:.3f} ± {r.sd:.3f} in {r.seconds:.1f} s" for r in runs.itertuples()}
+        for table, runs in loss.groupby("table", sort=False)
+    ]

@@ -1,24 +1,19 @@
-"""`from_likelihood` beside nautilus and pocoMC. Writes docs/benchmarks/likelihood.md.
+"""`from_likelihood` beside nautilus and pocoMC, which can run without switchflow installed."""
 
-python -m benchmarks.likelihood [NAME ...] [--seeds 10] [--sampler nautilus] [--data FOLDER]
-
-Each run is stored as it ends, and none that is stored is run again. A peer needs only NumPy, SciPy
-and itself, so it can run from an environment of its own. FOLDER holds posteriordb's zipped files.
-"""
-
-import argparse
-import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
-from benchmarks import store
 from benchmarks.likelihoods import STAN_MODELS, TARGETS, stan_model
+from benchmarks.pages import Rows
+from benchmarks.store import Figures, Section, grid
+from benchmarks.timing import timed
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks" / "likelihood.md"
 ESS = 10_000
 
 
@@ -54,15 +49,21 @@ def pocomc(log_likelihood: Callable, prior: Any, seed: int) -> tuple:
 SAMPLERS = {sampler.__name__: sampler for sampler in (switchflow, nautilus, pocomc)}
 
 
-def measure(name: str, sampler: str, seed: int, data: Path) -> dict:
+@cache
+def _load_kernels() -> None:
+    switchflow(lambda x: -abs(x[:, 0] ** 2 - 1), [stats.norm()], 0)
+
+
+def measure(seed: int, name: str, by: str, data: Path) -> Figures:
+    if by == "switchflow":
+        _load_kernels()
     if name in TARGETS:
         log_likelihood, prior = TARGETS[name].log_likelihood, [stats.uniform()] * TARGETS[name].dim
     else:
-        log_likelihood, prior, reference = stan_model(name, data)
-    started = time.process_time()
-    x, weights, figures = SAMPLERS[sampler](log_likelihood, prior, seed)
+        log_likelihood, prior, reference = stan_model(name, data / "posteriordb")
+    (x, weights, figures), spent = timed(SAMPLERS[by], log_likelihood, prior, seed)
     weights = weights / weights.sum()
-    figures |= {"seconds": time.process_time() - started, "ess": 1 / (weights @ weights)}
+    figures |= {"seconds": spent, "ess": 1 / (weights @ weights)}
     if name in TARGETS:
         off = figures.pop("log_evidence") - TARGETS[name].log_evidence
         return figures | {"off": off, "upper_half": weights @ (x[:, 0] > 0.5)}
@@ -73,89 +74,52 @@ def measure(name: str, sampler: str, seed: int, data: Path) -> dict:
     }
 
 
-def _runs(name: str, sampler: str = "switchflow") -> dict:
-    """Each figure over the stored seeds."""
-    runs = [v for k, v in store.read("likelihood").items() if k.startswith(f"{name} {sampler} ")]
-    return {key: np.array([run[key] for run in runs]) for key in runs[0]} if runs else {}
+PACKAGES = {"nautilus": "nautilus-sampler"}
+SECTIONS = {
+    "targets": Section(measure, grid(seed=range(10), name=TARGETS, by=SAMPLERS), PACKAGES),
+    "stan": Section(measure, grid(seed=range(10), name=STAN_MODELS, by=["switchflow"])),
+}
 
 
-def _cost(runs: dict) -> list:
-    calls, ess, seconds = (runs[key].mean() for key in ("calls", "ess", "seconds"))
-    failed = int((1 - runs.get("converged", np.ones(1))).sum())
-    count = f"{len(runs['calls'])}" + f" ({failed} failed)" * bool(failed)
-    return [count, f"{calls:,.0f}", f"{ess:,.0f}", f"{seconds:.0f}"]
+def _cost(runs: pd.DataFrame) -> dict[str, str]:
+    failed = (runs["converged"] == 0).sum()
+    return {
+        "Runs": f"{len(runs)}" + f" ({failed} failed)" * bool(failed),
+        "Calls": f"{runs['calls'].mean():,.0f}",
+        "Effective size": f"{runs['ess'].mean():,.0f}",
+        "CPU s": f"{runs['seconds'].mean():.0f}",
+    }
 
 
-def write_page() -> None:
-    spread = ["Spread over seeds", "Within 3 errors"]
-    cost = ["Runs", "Calls", "Effective size", "CPU s"]
-    costs = [
-        [name, sampler, *_cost(runs), f"{abs(runs['off']).mean():.3f}"]
-        for name in TARGETS
-        for sampler in SAMPLERS
-        if (runs := _runs(name, sampler))
+def cost_table(targets: pd.DataFrame) -> Rows:
+    return [
+        {"Target": name, "Sampler": by, **_cost(runs)}
+        | {"Absolute error of log Z": f"{runs['off'].abs().mean():.3f}"}
+        for (name, by), runs in targets.groupby(["name", "by"], sort=False)
     ]
-    errors = [
-        [
-            name,
-            f"{runs['off'].mean():+.4f}",
-            f"{runs['log_evidence_error'].mean():.4f}",
-            f"{runs['off'].std(ddof=1):.4f}" if len(runs["off"]) > 2 else "",
-            f"{(abs(runs['off']) <= 3 * runs['log_evidence_error']).sum()} of {len(runs['off'])}",
-        ]
-        for name in TARGETS
-        if (runs := _runs(name))
+
+
+def light_mode(targets: pd.DataFrame) -> str:
+    return f"The runs gave it {', '.join(f'{share:.3f}' for share in targets['upper_half'])}."
+
+
+def error_table(targets: pd.DataFrame) -> Rows:
+    return [
+        {
+            "Target": name,
+            "Mean error": f"{runs['off'].mean():+.4f}",
+            "Stated error": f"{runs['log_evidence_error'].mean():.4f}",
+            "Spread over seeds": f"{runs['off'].std():.4f}" if len(runs) > 2 else "",
+            "Within 3 errors": f"{(runs['off'].abs() <= 3 * runs['log_evidence_error']).sum()}"
+            f" of {len(runs)}",
+        }
+        for name, runs in targets.groupby("name", sort=False)
     ]
-    models = [
-        [name, *_cost(runs), f"{runs['mean_off'].max():.3f}", f"{runs['sd_off'].max():.1%}"]
-        for name in STAN_MODELS
-        if (runs := _runs(name))
+
+
+def stan_table(stan: pd.DataFrame) -> Rows:
+    return [
+        {"Model": name, **_cost(runs), "Worst mean, in sd": f"{runs['mean_off'].max():.3f}"}
+        | {"Worst spread": f"{runs['sd_off'].max():.1%}"}
+        for name, runs in stan.groupby("name", sort=False)
     ]
-    light = ", ".join(f"{share:.3f}" for share in _runs("two_modes10").get("upper_half", []))
-    PAGE.write_text(f"""# From a likelihood
-
-`python -m benchmarks.likelihood` writes this page. Each sampler is at its defaults, asked for an
-effective size of {ESS:,}, on one thread of a busy two-core x86-64 machine. Figures are means over
-the runs, which have seeds from 0. A sampler that has no row was not run. The targets are in
-`benchmarks/likelihoods.py`, and their names end in the number of parameters. The defaults were
-tuned on them. A run that failed raised `NotConverged`, and its best result is counted.
-
-## Cost
-
-{store.table(["Target", "Sampler", *cost, "Absolute error of log Z"], costs)}
-
-The light mode of `two_modes10` has a weight of 0.05. The runs gave it {light}.
-
-## Whether the stated error of log Z holds
-
-{store.table(["Target", "Mean error", "Stated error", *spread], errors)}
-
-## Beside Stan
-
-Three models of [posteriordb](https://github.com/stan-dev/posteriordb), against its 10,000
-reference draws. Eight schools is in its centred form.
-
-{store.table(["Model", *cost, "Worst mean, in sd", "Worst spread"], models)}
-""")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", help="By default all; Stan's models need --data.")
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--sampler", choices=SAMPLERS, default="switchflow")
-    parser.add_argument("--data", type=Path)
-    options = parser.parse_args()
-    names = options.names or [*TARGETS, *(STAN_MODELS if options.data else ())]
-    if options.sampler == "switchflow":
-        # Loading the kernels is not timed.
-        switchflow(lambda x: -abs(x[:, 0] ** 2 - 1), [stats.norm()], 0)
-    for seed in range(options.seeds):
-        for name in names:
-            if (key := f"{name} {options.sampler} {seed}") not in store.read("likelihood"):
-                store.record("likelihood", key, measure(name, options.sampler, seed, options.data))
-    write_page()
-
-
-if __name__ == "__main__":
-    main()

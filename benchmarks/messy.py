@@ -1,11 +1,6 @@
-"""Tables as they are: gaps, optional cells, rare labels and dates.
+"""Tables as they are: gaps, optional cells, rare labels and dates."""
 
-`python -m benchmarks.messy DATA [CASE ...]` records each case in results/messy.json.
-"""
-
-import sys
 import time
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -14,9 +9,9 @@ import pandas as pd
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import switchflow as sf
-from benchmarks import store
+from benchmarks.pages import Rows, cells
+from benchmarks.store import Figures, Section, grid
 from benchmarks.tasks import tasks
-from switchflow.tables.table import DataWarning
 
 SPLITS = 5
 LEVELS = np.array([0.05, 0.5, 0.95])
@@ -63,7 +58,7 @@ def own_quantiles(table: pd.DataFrame, target: str, test: np.ndarray) -> np.ndar
     return model.quantile(LEVELS, table[test])[target].to_numpy().reshape(-1, len(LEVELS))
 
 
-def intervals(name: str, data: Path) -> dict[str, float]:
+def intervals(name: str, data: Path) -> Figures:
     """The pinball loss, and what 90% intervals hold, with each row held out once."""
     table, target, units = table_of(name, data)
     truth, gaps = table[target].to_numpy()[:, None], table.isna().any(axis=1).to_numpy()
@@ -83,7 +78,7 @@ def intervals(name: str, data: Path) -> dict[str, float]:
     return figures
 
 
-def optional(name: str, data: Path) -> dict[str, float]:
+def optional(name: str) -> Figures:
     """The NLL of one fit with `optional=True`, beside fits made for all the cells and for half."""
     task = tasks(None)[name]
     (x, y), (new_x, new_y) = task.training_rows(10_000, 0), task.test_rows()
@@ -98,7 +93,7 @@ def optional(name: str, data: Path) -> dict[str, float]:
     }
 
 
-def weather(name: str, data: Path) -> dict[str, float]:
+def timestamp(data: Path) -> Figures:
     """The NLL of the temperature on days left out: given a timestamp, and given its parts."""
     table = pd.read_csv(data / "tables" / "weather.csv.gz").dropna(subset="temp")
     table["day_of_year"] = pd.to_datetime(table[["year", "month", "day"]]).dt.day_of_year
@@ -110,13 +105,33 @@ def weather(name: str, data: Path) -> dict[str, float]:
     return {key: -score.mean() for key, score in scores.items()}
 
 
-CASES = {
-    "weather": weather,
-    **dict.fromkeys(("housing", "credit", "nhanes"), intervals),
-    **dict.fromkeys(("gaussian_linear", "slcp"), optional),
+SECTIONS = {
+    "intervals": Section(
+        intervals, grid(name=("housing", "credit", "nhanes")), {"boosting": "scikit-learn"}
+    ),
+    "optional": Section(optional, grid(name=("gaussian_linear", "slcp")), timed=False),
+    "timestamp": Section(timestamp, [{}], timed=False),
 }
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore", DataWarning)
-    for case in sys.argv[2:] or CASES:
-        store.record("messy", case, CASES[case](case, Path(sys.argv[1])))
+
+def intervals_table(intervals: pd.DataFrame) -> Rows:
+    columns = {
+        "Table": "{name}",
+        "Rows (with gaps)": "{rows:,.0f} ({rows_with_gaps:,.0f})",
+        "Pinball loss": "{pinball:,.4g}; {boosting_pinball:,.4g}",
+        "90% intervals hold": "{held:.0%}; {boosting_held:.0%}",
+        "Among rows with gaps": "{held_with_gaps:.0%}; {boosting_held_with_gaps:.0%}",
+        "CPU seconds": "{seconds:.1f}; {boosting_seconds:.1f}",
+    }
+    return cells(intervals, columns)
+
+
+def optional_table(optional: pd.DataFrame) -> Rows:
+    columns = {"Task": "{name}", "Complete query": "{complete:.3f}"}
+    columns |= {"A fit for it": "{complete_own_fit:.3f}", "Half the cells": "{half:.3f}"}
+    return cells(optional, columns | {"A fit for those": "{half_own_fit:.3f}"})
+
+
+def timestamp_table(timestamp: pd.DataFrame) -> Rows:
+    columns = {"`time_hour`, as text": "{timestamp:.2f}", "Hour and day of the year": "{parts:.2f}"}
+    return cells(timestamp, columns)

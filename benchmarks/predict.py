@@ -1,9 +1,5 @@
-"""The CPU time of `switchflow predict`, on simulated tables with eight context columns.
+"""The CPU time of `switchflow predict`, on simulated tables with eight context columns."""
 
-OMP_NUM_THREADS=1 python -m benchmarks.predict
-"""
-
-import os
 import subprocess
 import sys
 import tempfile
@@ -13,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 import switchflow as sf
-from benchmarks import store
+from benchmarks.pages import Rows, cells
+from benchmarks.store import Figures, Section, grid
+from benchmarks.timing import timed
 
 # The targets, the options and the rows.
 CASES = {
@@ -33,19 +31,18 @@ def table(rows: int) -> pd.DataFrame:
     return pd.DataFrame({f"y{j}": column for j, column in enumerate(y)} | targets | {"kind": kind})
 
 
-def main() -> None:
+def command(case: str) -> Figures:
+    (targets, options, rows), given = CASES[case], [f"y{j}" for j in range(8)]
     with tempfile.TemporaryDirectory() as folder:
         model, contexts, out = (Path(folder, name) for name in ("m.npz", "y.parquet", "x.parquet"))
-        given = [f"y{j}" for j in range(8)]
-        for name, (targets, options, rows) in CASES.items():
-            sf.fit(table(10_000), given, target=targets).save(model)
-            table(rows)[given].to_parquet(contexts)
-            command = [sys.executable, "-m", "switchflow", "predict", model, contexts, "-o", out]
-            _, status, usage = os.wait4(subprocess.Popen([*command, *options]).pid, 0)
-            assert status == 0
-            figures = {"rows": rows, "seconds": usage.ru_utime + usage.ru_stime}
-            store.record("predict", name, figures)
+        sf.fit(table(10_000), given, target=targets).save(model)
+        table(rows)[given].to_parquet(contexts)
+        words = [sys.executable, "-m", "switchflow", "predict", model, contexts, "-o", out]
+        return {"rows": rows, "seconds": timed(subprocess.check_call, [*words, *options])[1]}
 
 
-if __name__ == "__main__":
-    main()
+SECTIONS = {"command": Section(command, grid(case=CASES))}
+
+
+def command_table(command: pd.DataFrame) -> Rows:
+    return cells(command, {"Targets": "{case}", "Rows": "{rows:,.0f}", "Seconds": "{seconds:.1f}"})

@@ -1,39 +1,28 @@
-"""Maurey's sampler, ridge layers and `from_density`; writes docs/benchmarks/smooth.md.
+"""Maurey's sampler, ridge layers and `from_density`."""
 
-python -m benchmarks.smooth [maurey] [ridge] [gaussian] [densities] [timed] [page]
-
-With no argument every part runs. The others' stored figures are kept.
-"""
-
-import platform
-import sys
-import time
 from collections.abc import Callable
 from functools import partial
-from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 import switchflow as sf
-from benchmarks import store
 from benchmarks.conditional_error import conditional_tv
+from benchmarks.pages import Rows, cells
 from benchmarks.raw import raw_flow
-from benchmarks.store import table
+from benchmarks.store import Figures, Section, grid
+from benchmarks.timing import seconds, timed
 from examples import densities, maps, paths
 from switchflow.constructions.maurey import RelaxedControl
 from switchflow.constructions.problem import Problem
-from switchflow.kernels.threads import thread_count
 from switchflow.maps.error import Yardstick
 from switchflow.maps.path import action
 from tests.independent import gaussian_errors
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks" / "smooth.md"
 DRAWS = {2**12: 64, 2**14: 48, 2**16: 32, 2**18: 24}
 TOLS = (0.05, 0.02)
-GAUSSIAN_DIMS, GAUSSIAN_SEEDS = (8, 16, 32), range(5)
 
 
 class Case(NamedTuple):
@@ -65,193 +54,139 @@ CASES = {
     "weave": Case(weave, [(-1, 1), (0, 3)], hill),
     "horn": Case(horn, [(1, 2), (-1, 1), (0, 1)], hill),
 }
-SAMPLERS = [("banana", 1), ("two_modes", 1), ("helix", 2), ("helix", 1)]
+SAMPLERS = grid(name=("banana", "two_modes"), given=[1]) + grid(name=["helix"], given=(2, 1))
 
 
-def maurey() -> None:
-    for seed, (name, case) in enumerate(CASES.items()):
-        problem = Problem(case.phi, case.box, case.density, seed=seed)
-        relaxed, figures = RelaxedControl(problem, case.path), {}
-        yardstick = Yardstick(problem.target, problem.density, 2, seed, 512)
-        for size, draws in DRAWS.items():
-            errors = [yardstick.measure(relaxed.draw(size, 100 * seed + i)) for i in range(draws)]
-            figures[f"l2 {size}"] = np.mean([error.lp for error in errors])
-            figures[f"tv {size}"] = np.mean([error.tv for error in errors])
-        even = [yardstick.measure(relaxed.draw(2**14, i, low_discrepancy=True)) for i in range(8)]
-        figures["tv golden"] = np.mean([error.tv for error in even])
-        store.record("smooth", f"maurey {name}", figures)
+def maurey(name: str) -> Figures:
+    case, seed = CASES[name], list(CASES).index(name)
+    problem = Problem(case.phi, case.box, case.density, seed=seed)
+    relaxed, figures = RelaxedControl(problem, case.path), {}
+    yardstick = Yardstick(problem.target, problem.density, 2, seed, 512)
+    for size, draws in DRAWS.items():
+        errors = [yardstick.measure(relaxed.draw(size, 100 * seed + i)) for i in range(draws)]
+        figures[f"l2 {size}"] = np.mean([error.lp for error in errors])
+        figures[f"tv {size}"] = np.mean([error.tv for error in errors])
+    even = [yardstick.measure(relaxed.draw(2**14, i, low_discrepancy=True)) for i in range(8)]
+    return figures | {"tv golden": np.mean([error.tv for error in even])}
 
 
-def ridge() -> None:
-    for name, case in CASES.items():
-        for tol in TOLS:
-            built = sf.construct(case.phi, case.box, "ridge", tol=tol, density=case.density)
-            figures = {"pieces": len(built.control), "l2": built.error.lp, "tv": built.error.tv}
-            store.record("smooth", f"ridge {name} {tol}", figures)
+def ridge(name: str, tol: float) -> Figures:
+    case = CASES[name]
+    built = sf.construct(case.phi, case.box, "ridge", tol=tol, density=case.density)
+    return {"pieces": len(built.control), "l2": built.error.lp, "tv": built.error.tv}
 
 
-def gaussian() -> None:
-    for dim, seed in product(GAUSSIAN_DIMS, GAUSSIAN_SEEDS):
-        box, base = [(-6, 6)] * dim, [stats.norm()] * dim
-        built = sf.construct(maps.shears, box, "ridge", tol=0.05, density=base, seed=seed)
-        runs = [
-            gaussian_errors(maps.shears, built.control, 6, 2**16, [seed, k], raw_flow)
-            for k in range(64)
-        ]
-        (l2, tv, _, _), error = np.transpose(runs), built.error
-        figures = {"pieces": len(built.control), "l2": error.lp, "tv": error.tv}
-        figures |= {"l2_stderr": error.lp_stderr, "tv_stderr": error.tv_stderr}
-        figures |= {"exact_l2": np.mean(l2**2) ** 0.5, "exact_tv": tv.mean()}
-        figures |= {"exact_l2_stderr": stats.sem(l2), "exact_tv_stderr": stats.sem(tv)}
-        store.record("smooth", f"gaussian {dim} {seed}", figures)
+def gaussian(dim: int, seed: int) -> Figures:
+    box, base = [(-6, 6)] * dim, [stats.norm()] * dim
+    built = sf.construct(maps.shears, box, "ridge", tol=0.05, density=base, seed=seed)
+    runs = [
+        gaussian_errors(maps.shears, built.control, 6, 2**16, [seed, k], raw_flow)
+        for k in range(64)
+    ]
+    (l2, tv, _, _), error = np.transpose(runs), built.error
+    figures = {"pieces": len(built.control), "l2": error.lp, "tv": error.tv}
+    figures |= {"l2_stderr": error.lp_stderr, "tv_stderr": error.tv_stderr}
+    figures |= {"exact_l2": np.mean(l2**2) ** 0.5, "exact_tv": tv.mean()}
+    return figures | {"exact_l2_stderr": stats.sem(l2), "exact_tv_stderr": stats.sem(tv)}
 
 
-def samplers() -> None:
-    for name, given in SAMPLERS:
-        density, box = getattr(densities, name), np.array(densities.BOXES[name], dtype=float)
-        model, rng = sf.from_density(density, box, given), np.random.default_rng(0)
-        count, cells = (200, 20_000) if len(box) - given == 1 else (18, 300)
-        contexts = np.vstack([box[:given].T, rng.uniform(*box[:given].T, (count, given))])
-        errors = [conditional_tv(model, density, box, y, cells) for y in contexts]
-        figures = {"pieces": len(model.flow.pieces), "own": model.record["tv"], "tv": max(errors)}
-        store.record("smooth", f"density {name} {given}", figures | {"contexts": len(errors)})
+def samplers(name: str, given: int) -> Figures:
+    density, box = getattr(densities, name), np.array(densities.BOXES[name], dtype=float)
+    model, rng = sf.from_density(density, box, given), np.random.default_rng(0)
+    count, side = (200, 20_000) if len(box) - given == 1 else (18, 300)
+    contexts = np.vstack([box[:given].T, rng.uniform(*box[:given].T, (count, given))])
+    errors = [conditional_tv(model, density, box, y, side) for y in contexts]
+    figures = {"pieces": len(model.flow.pieces), "own": model.record["tv"], "tv": max(errors)}
+    return figures | {"contexts": len(errors)}
 
 
-def with_seconds(work: Callable) -> tuple:
-    started = time.process_time()
-    return work(), time.process_time() - started
+def building(name: str) -> Figures:
+    sf.construct(maps.tri, [(0, 1)] * 2, "ridge", pieces=64)  # Loads the kernels.
+    return {"seconds": timed(sf.construct, *CASES[name][:2], "ridge", tol=0.02)[1]}
 
 
-def timed() -> None:
-    sf.construct(maps.tri, [(0, 1)] * 2, "ridge", pieces=64)  # compiles the kernels
-    for name in ("tri", "chain 16"):
-        build = partial(sf.construct, *CASES[name][:2], "ridge", tol=0.02)
-        store.record("smooth", f"time ridge {name}", {"seconds": with_seconds(build)[1]})
-    models = {}
-    for name, given in SAMPLERS:
-        build = partial(sf.from_density, getattr(densities, name), densities.BOXES[name], given)
-        models[f"{name} {given}"] = with_seconds(build)
-    y = np.random.default_rng(0).random((2000, 1))
-    x = models["two_modes 1"][0].sample(1, y, seed=0)[:, 0]
-    sf.fit(x, given=y, effort=0.02)  # compiles the kernels
-    models["fitted"] = with_seconds(partial(sf.fit, x, given=y))
-    for name, (model, seconds) in models.items():
-        draw = partial(model.sample, 2**18, [0.5] * len(model.given_names), 0)
-        each = min(with_seconds(draw)[1] for _ in range(4)) / 2**18 * 1e9
-        figures = {"seconds": seconds, "ns": each, "pieces": len(model.flow.pieces)}
-        store.record("smooth", f"time draw {name}", figures)
-    machine = f"machine {platform.machine()} {platform.system()}"
-    store.record("smooth", machine, {"threads": thread_count()})
+def drawing(name: str, given: int) -> Figures:
+    sf.from_density(densities.banana, densities.BOXES["banana"], 1)  # Loads the kernels.
+    model, spent = timed(sf.from_density, getattr(densities, name), densities.BOXES[name], given)
+    each = seconds(partial(model.sample, 2**18, [0.5] * given, 0)) / 2**18
+    return {"seconds": spent, "ns": 1e9 * each}
+
+
+SECTIONS = {
+    "maurey": Section(maurey, grid(name=CASES), timed=False),
+    "ridge": Section(ridge, grid(name=CASES, tol=TOLS), timed=False),
+    "gaussian": Section(gaussian, grid(dim=(8, 16, 32), seed=range(5)), timed=False),
+    "samplers": Section(samplers, SAMPLERS, timed=False),
+    "building": Section(building, grid(name=("tri", "chain 16"))),
+    "drawing": Section(drawing, SAMPLERS),
+}
 
 
 def two_digits(value: float) -> str:
     return f"{float(f'{value:.2g}'):,.0f}"
 
 
-def slope(figures: dict[str, float], error: str) -> float:
-    return np.polyfit(np.log(list(DRAWS)), np.log([figures[f"{error} {n}"] for n in DRAWS]), 1)[0]
+def slope(error: str, figures: Figures) -> str:
+    errors = [figures[f"{error} {n}"] for n in DRAWS]
+    return f"{np.polyfit(np.log(list(DRAWS)), np.log(errors), 1)[0]:.2f}"
 
 
-def neurons_for(figures: dict[str, float], tol: float) -> float:
+def neurons_for(figures: Figures, tol: float) -> float:
     """(C / tol)^2, with C from the two largest sizes."""
     scaled = [max(figures[f"l2 {n}"], figures[f"tv {n}"]) * n**0.5 for n in list(DRAWS)[-2:]]
     return (np.mean(scaled) / tol) ** 2
 
 
-def rate_table(stored: dict) -> str:
+def rate_table(maurey: pd.DataFrame) -> Rows:
+    columns = {"Map": "{name}", "L2 slope": partial(slope, "l2"), "TV slope": partial(slope, "tv")}
+    columns |= {f"N = {n:,}": f"{{l2 {n}:.2g}} / {{tv {n}:.2g}}" for n in DRAWS}
+    return cells(maurey, columns | {"Low-discrepancy TV at 16,384": "{tv golden:.2g}"})
+
+
+def ratio_table(ridge: pd.DataFrame, maurey: pd.DataFrame) -> Rows:
+    rows = {}
+    for run in ridge.merge(maurey, on="name").to_dict("records"):
+        paper, ours, tol = neurons_for(run, run["tol"]), run["pieces"], run["tol"]
+        mark, row = (
+            "†" * int(paper > max(DRAWS)),
+            rows.setdefault(run["name"], {"Map": run["name"]}),
+        )
+        row |= {f"`maurey`, {tol}": two_digits(paper) + mark, f"`ridge`, {tol}": f"{ours:,.0f}"}
+        row[f"Ratio, {tol}"] = two_digits(paper / ours) + mark
+    return list(rows.values())
+
+
+def gaussian_table(gaussian: pd.DataFrame) -> Rows:
     rows = []
-    for name in CASES:
-        figures = stored[f"maurey {name}"]
-        pairs = [f"{figures[f'l2 {n}']:.2g} / {figures[f'tv {n}']:.2g}" for n in DRAWS]
-        slopes = [f"{slope(figures, error):.2f}" for error in ("l2", "tv")]
-        rows.append([name, *slopes, *pairs, f"{figures['tv golden']:.2g}"])
-    sizes = [f"N = {n:,}" for n in DRAWS]
-    return table(["Map", "L2 slope", "TV slope", *sizes, "Low-discrepancy TV at 16,384"], rows)
+    for dim, runs in gaussian.groupby("dim"):
+        rows.append({"d": dim, "Pieces": f"{runs['pieces'].median():,.0f}"})
+        for key in "l2", "tv":
+            said, stderr, exact = runs[key], runs[f"{key}_stderr"], runs[f"exact_{key}"]
+            gaps = abs(said - exact) / np.hypot(stderr, runs[f"exact_{key}_stderr"])
+            rows[-1] |= {
+                f"{key.upper()} reported / exact": f"{said.mean():.4f} / {exact.mean():.4f}",
+                f"{key.upper()} gap": f"{gaps.max():.1f}",
+                f"{key.upper()} sampling error": f"{(stderr / said).max():.1%}",
+            }
+    return rows
 
 
-def ratio_table(stored: dict) -> str:
-    rows = []
-    for name in CASES:
-        rows.append([name])
-        for tol in TOLS:
-            paper = neurons_for(stored[f"maurey {name}"], tol)
-            ours, mark = stored[f"ridge {name} {tol}"]["pieces"], "†" * int(paper > max(DRAWS))
-            rows[-1] += [two_digits(paper) + mark, f"{ours:,.0f}", two_digits(paper / ours) + mark]
-    header = [text for tol in TOLS for text in (f"`maurey`, {tol}", f"`ridge`, {tol}", "Ratio")]
-    return table(["Map", *header], rows)
-
-
-def gaussian_table(stored: dict) -> str:
-    rows = []
-    for dim in GAUSSIAN_DIMS:
-        runs = [stored[f"gaussian {dim} {seed}"] for seed in GAUSSIAN_SEEDS]
-        rows.append([str(dim), f"{np.median([run['pieces'] for run in runs]):,.0f}"])
-        for name in "l2", "tv":
-            keys = name, f"{name}_stderr", f"exact_{name}", f"exact_{name}_stderr"
-            said, stderr, exact, noise = ([run[key] for run in runs] for key in keys)
-            said, gaps = np.array(said), abs(np.subtract(said, exact)) / np.hypot(stderr, noise)
-            rows[-1] += [f"{said.mean():.4f} / {np.mean(exact):.4f}"]
-            rows[-1] += [f"{max(gaps):.1f}", f"{max(stderr / said):.1%}"]
-    columns = ("reported / exact", "gap", "sampling error")
-    return table(["d", "Pieces", *(f"{e} {c}" for e in ("L2", "TV") for c in columns)], rows)
-
-
-def sampler_table(stored: dict) -> str:
-    rows = []
-    for name, given in SAMPLERS:
-        found = stored[f"density {name} {given}"]
-        errors = [f"{found['own']:.4f}", f"{found['tv']:.4f}", f"{found['contexts']:.0f}"]
-        rows.append([name, str(given), f"{found['pieces']:,.0f}", *errors])
-    return table(["Density", "`given`", "Pieces", '`record["tv"]`', "Worst TV", "Contexts"], rows)
-
-
-def timings(stored: dict) -> str:
-    machines = [(key, found) for key, found in stored.items() if key.startswith("machine")]
-    if not machines:
-        return "Not measured yet: run `python -m benchmarks.smooth timed`."
-    rows = []
-    for name, given in [*SAMPLERS, ("fitted", None)]:
-        found = stored[f"time draw {name} {given}" if given else "time draw fitted"]
-        label = f"{name}, `given={given}`" if given else "`fit` on 2,000 rows of two_modes"
-        speeds = [f"{found['ns']:,.0f}", f"{found['ns'] / found['pieces']:.3f}"]
-        rows.append([label, f"{found['seconds']:.1f}", f"{found['pieces']:,.0f}", *speeds])
-    tri, chain = (stored[f"time ridge {name}"]["seconds"] for name in ("tri", "chain 16"))
+def bound(maurey: pd.DataFrame) -> str:
+    a4 = action(paths.swirl_velocity, [(-1, 2)] * 2, 4, 128, 1)
     return (
-        f"CPU times on {machines[0][0].removeprefix('machine ')}, with a thread count of "
-        f"{machines[0][1]['threads']:.0f} and the kernels compiled. "
-        '`construct(method="ridge", tol=0.02)`, with its measurements, '
-        f"takes {tri:.1f} s on tri and {chain:.1f} s on chain 16. Draws are the best of four calls "
-        "for 262,144 at one context.\n\n"
-        + table(["Sampler", "Build, s", "Pieces", "ns a draw", "ns a draw and piece"], rows)
+        f"Along swirl's path the action in H⁴(R²) is {two_digits(a4)}, which bounds A from above. "
+        "With that action, C = 1 and ε = 0.05 the formula gives\n"
+        f"10^{(np.sqrt(a4) + np.log(a4 / 0.05**2)) / np.log(10):.0f} pieces. "
+        f"The sampler needed {two_digits(neurons_for(maurey.iloc[0], 0.05))}."
     )
 
 
-def page() -> None:
-    stored, a4 = store.read("smooth"), action(paths.swirl_velocity, [(-1, 2)] * 2, 4, 128, 1)
-    PAGE.parent.mkdir(parents=True, exist_ok=True)
-    template = (Path(__file__).parent / "smooth.template.md").read_text()
-    text = template.format(
-        rates=rate_table(stored),
-        ratios=ratio_table(stored),
-        gaussian=gaussian_table(stored),
-        samplers=sampler_table(stored),
-        timings=timings(stored),
-        action=two_digits(a4),
-        digits=f"{(np.sqrt(a4) + np.log(a4 / 0.05**2)) / np.log(10):.0f}",
-        needed=two_digits(neurons_for(stored["maurey swirl"], 0.05)),
-    )
-    PAGE.write_text(text)
+def sampler_table(samplers: pd.DataFrame, drawing: pd.DataFrame) -> Rows:
+    columns = {"Density": "{name}", "`given`": "{given}", "Pieces": "{pieces:,.0f}"}
+    columns |= {'`record["tv"]`': "{own:.4f}", "Worst TV": "{tv:.4f}", "Contexts": "{contexts:.0f}"}
+    columns |= {"Building": "{seconds:.1f} s", "A draw": "{ns:,.0f} ns"}
+    return cells(samplers.merge(drawing, on=["name", "given"]), columns)
 
 
-if __name__ == "__main__":
-    parts = {
-        "maurey": maurey,
-        "ridge": ridge,
-        "gaussian": gaussian,
-        "densities": samplers,
-        "timed": timed,
-    }
-    for part in sys.argv[1:] or parts:
-        if part != "page":
-            parts[part]()
-    page()
+def building_table(building: pd.DataFrame) -> Rows:
+    return cells(building, {"Map": "{name}", "CPU seconds": "{seconds:.1f}"})

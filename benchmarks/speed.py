@@ -1,50 +1,59 @@
-"""Fitting, drawing and scoring times of the contenders, side by side in one run."""
+"""The times of `fit` and of its model's queries, beside sbi's NSF."""
 
-import time
-import tracemalloc
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
 
-from benchmarks import store
-from benchmarks.contenders import CONTENDERS, Switchflow
-from benchmarks.tasks import Task
-from benchmarks.timing import seconds, use_threads
-from switchflow.sampler.noise import BLOCK
+import pandas as pd
+
+from benchmarks.contenders import CONTENDERS, PACKAGES
+from benchmarks.pages import Rows, duration
+from benchmarks.store import Figures, Section, grid
+from benchmarks.tasks import tasks
+from benchmarks.timing import load_kernels, seconds, timed
 
 ROWS = 10_000
-DRAWS = {"switchflow": 200_000, "mdn": 200_000, "nsf": 20_000, "cnf": 5_000}
+DRAWS = {"switchflow": 200_000, "nsf": 20_000}
 
 
-def race(contenders: list[str], name: str, task: Task) -> None:
-    """Time each contender on one task, and replace all the stored times of that task."""
-    x, y = task.training_rows(ROWS, seed=0)
-    # Loading the libraries and compiling the kernels happen once, and are timed apart.
-    Switchflow(x[:2_000], y[:2_000], task.bounds, 0)
-    figures = {}
-    for contender in contenders:
-        use_threads(1)
-        started = time.perf_counter()
-        model = CONTENDERS[contender](x, y, task.bounds, 0)
-        own = {"fit": time.perf_counter() - started} | _queries(model, DRAWS[contender], task)
-        figures |= {f"{contender}.{key}": value for key, value in own.items()}
-    store.record("speed", name, figures)
+def fit(task: str, by: str, data: Path) -> Figures:
+    load_kernels()
+    problem = tasks(data)[task]
+    _, spent = timed(CONTENDERS[by], *problem.training_rows(ROWS, 0), problem.bounds, 0)
+    return {"seconds": spent}
 
 
-def _queries(model: Switchflow, draws: int, task: Task) -> dict[str, float]:
-    x, y = task.test_rows()
-    figures = {"nll": -float(model.log_prob(x, y).mean())}
-    figures["one_draw"] = seconds(lambda: model.sample(1, y[0]))
-    if isinstance(model, Switchflow):
-        tracemalloc.start()
-        size = model.sample(1_000_000, y[0]).nbytes
-        figures["memory"] = tracemalloc.get_traced_memory()[1] / size
-        tracemalloc.stop()
-    figures["draw"] = seconds(lambda: model.sample(draws, y[0])) / draws
-    figures["score"] = seconds(lambda: model.log_prob(x, y)) / len(x)
-    if isinstance(model, Switchflow):
-        # One chunk's worth, as the sampler itself encodes them.
-        sampler, x, y = model.model, x[:BLOCK], y[:BLOCK]
-        u = sampler.encode(x)
-        figures["decode"] = seconds(lambda: sampler.targets.decode(u)) / BLOCK
-        figures["encode"] = (
-            seconds(lambda: (sampler.targets.encode(x), sampler.givens.encode(y))) / BLOCK
-        )
+def queries(task: str, data: Path) -> Figures:
+    """The cost of an NSF's queries is set by its size, so one epoch trains it."""
+    problem, figures = tasks(data)[task], {}
+    (x, y), inputs = problem.test_rows(), (*problem.training_rows(ROWS, 0), problem.bounds, 0)
+    models = CONTENDERS["switchflow"](*inputs), CONTENDERS["nsf"](*inputs, max_num_epochs=1)
+    for (by, draws), model in zip(DRAWS.items(), models, strict=True):
+        figures[f"{by}_draw"] = seconds(partial(model.sample, draws, y[0]), 0.6) / draws
+        figures[f"{by}_score"] = seconds(partial(model.log_prob, x, y), 0.6) / len(x)
+        figures[f"{by}_one"] = seconds(partial(model.sample, 1, y[0]))
     return figures
+
+
+SECTIONS = {
+    "fit": Section(fit, grid(task=tasks(Path()), by=DRAWS), PACKAGES),
+    "queries": Section(queries, grid(task=tasks(Path())), {"nsf": "sbi"}),
+}
+
+
+def race_table(queries: pd.DataFrame, fit: pd.DataFrame) -> Rows:
+    fits = fit.pivot(index="task", columns="by", values="seconds").reindex(columns=list(DRAWS))
+    runs = queries.join(fits.add_suffix("_fit"), on="task", how="inner").dropna()
+    rows = [{"Task": task} for task in [*runs["task"], "Geometric mean"]]
+    headings = {
+        "fit": "Fit",
+        "draw": "A draw",
+        "score": "`log_prob` of a row",
+        "one": "A lone draw",
+    }
+    for key, heading in headings.items():
+        ours, ratios = runs[f"switchflow_{key}"], runs[f"nsf_{key}"] / runs[f"switchflow_{key}"]
+        for row, time, ratio in zip(rows, ours, ratios, strict=False):
+            row[heading] = f"{duration(time)}, {ratio:.1f}x"
+        rows[-1][heading] = f"**{geometric_mean(ratios):.1f}x**"
+    return rows

@@ -7,9 +7,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import switchflow as sf
-from benchmarks import store
+from benchmarks.pages import Rows, cells
+from benchmarks.store import Figures, Section, grid
 
 # MC dropout, NGBoost, deep ensembles, TabResFlow and TabPFN; the results page has the sources.
 PUBLISHED = {
@@ -23,7 +25,7 @@ UNIT_COLUMNS = {"concrete": 7, "yacht": 5}
 _UNIT_SPLITS = 5
 
 
-def score(name: str, data: Path) -> None:
+def standard(name: str, data: Path) -> Figures:
     table = np.loadtxt(data / "tables" / name / "data.txt")
     groups = False if name in UNIT_COLUMNS else None
     scores, started = [], time.process_time()
@@ -33,10 +35,10 @@ def score(name: str, data: Path) -> None:
         model = sf.fit(training[:, -1], given=training[:, :-1], groups=groups)
         scores.append(-model.log_prob(table[test, -1], given=table[test, :-1]).mean())
     figures = {"nll": np.mean(scores), "error": np.std(scores, ddof=1) / np.sqrt(20)}
-    store.record("tables", name, figures | {"fit": (time.process_time() - started) / 20})
+    return figures | {"fit": (time.process_time() - started) / 20}
 
 
-def score_by_unit(name: str, data: Path) -> None:
+def units(name: str, data: Path) -> Figures:
     """The NLL and the 90% intervals' coverage on each fifth of the units, left out whole."""
     table = np.loadtxt(data / "tables" / name / "data.txt")
     x, y = table[:, -1], table[:, :-1]
@@ -50,4 +52,27 @@ def score_by_unit(name: str, data: Path) -> None:
             scores[test] = model.log_prob(x[test], given=y[test])
             ranks[test] = model.cdf(x[test], given=y[test])
         figures |= {f"{key} nll": -scores.mean(), f"{key} held": np.mean(abs(ranks - 0.5) < 0.45)}
-    store.record("tables-by-unit", name, figures)
+    return figures
+
+
+SECTIONS = {
+    "standard": Section(standard, grid(name=PUBLISHED)),
+    "units": Section(units, grid(name=UNIT_COLUMNS), timed=False),
+}
+
+
+def nll_table(standard: pd.DataFrame) -> Rows:
+    peers = "MC dropout", "NGBoost", "Deep ensembles", "TabResFlow", "TabPFN"
+    return [
+        {"Table": r.name, "switchflow": f"{r.nll:.3f} ± {r.error:.3f}"}
+        | {peer: f"{nll:.2f}" for peer, nll in zip(peers, PUBLISHED[r.name], strict=True)}
+        for r in standard.itertuples()
+    ]
+
+
+def units_table(units: pd.DataFrame) -> Rows:
+    columns = {"Table": "{name}, {units:.0f} units"}
+    columns |= {"By default": "{default nll:.2f}, {default held:.0%}"}
+    return cells(
+        units, columns | {"`groups=False`": "{independent nll:.2f}, {independent held:.0%}"}
+    )

@@ -28,6 +28,15 @@ class Task:
     def test_rows(self) -> Pairs:
         return self.simulate(np.random.default_rng(TEST_SEED), TEST_ROWS)
 
+    def with_noise(self, columns: int) -> "Task":
+        """The same pairs, with more context: independent Student's t with 2 degrees of freedom."""
+
+        def simulate(rng: np.random.Generator, n: int) -> Pairs:
+            x, y = self.simulate(rng, n)
+            return x, np.hstack([y, rng.standard_t(2, (n, columns))])
+
+        return Task(simulate, self.bounds)
+
 
 def two_moons(rng: np.random.Generator, n: int) -> Pairs:
     return (x := rng.uniform(-1, 1, (n, 2))), two_moons_at(x, rng)

@@ -4,8 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -13,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 import switchflow as sf
-from benchmarks import store
-from benchmarks.timing import seconds, use_threads
+from benchmarks.pages import Rows, duration
+from benchmarks.store import Figures, Section
+from benchmarks.timing import load_kernels, seconds, timed
 
 SHAPES = [(1, 0), (1, 10), (5, 10), (5, 500), (50, 0), (50, 500)]
 ROWS = (1, 1_000, 1_000_000)
@@ -31,13 +30,11 @@ def simulate(rows: int, targets: int, contexts: int) -> tuple[np.ndarray, np.nda
     return np.sin(y[:, :3] @ mixing) + shared + 0.3 * rng.standard_normal((rows, targets)), y
 
 
-def measure(targets: int, contexts: int) -> None:
-    use_threads(1)
-    sf.fit(*simulate(2_000, 2, 2), effort=0.02)
+def calls(targets: int, contexts: int) -> Figures:
+    load_kernels()
     x, y = simulate(min(ROWS[-1], MOST_CELLS // (targets + contexts)), targets, contexts)
-    started = time.perf_counter()
-    model = sf.fit(x[:10_000], y[:10_000])
-    figures = {"fit": time.perf_counter() - started}
+    model, spent = timed(sf.fit, x[:10_000], y[:10_000])
+    figures = {"fit": spent}
     for rows in ROWS:
         part = min(rows, len(x))
         calls = {
@@ -48,7 +45,7 @@ def measure(targets: int, contexts: int) -> None:
         figures |= {f"{k}.{rows}": seconds(call, 0.1) * rows / part for k, call in calls.items()}
     figures["quantile"] = seconds(partial(model.quantile, [0.05, 0.5, 0.95], y[0]), 0.1)
     figures["check"] = seconds(partial(sf.check, model, x[-1_000:], y[-1_000:]), 0.1)
-    store.record("wide", f"{targets:02}/{contexts:03}", figures | _commands(model, x, y))
+    return figures | _commands(model, x, y)
 
 
 def _commands(model: sf.Sampler, x: np.ndarray, y: np.ndarray) -> dict[str, float]:
@@ -70,13 +67,22 @@ def _commands(model: sf.Sampler, x: np.ndarray, y: np.ndarray) -> dict[str, floa
         fit = ["fit", "table.csv", "-t", ",".join(model.target_names), "-o", "new.npz"]
         fit += ["-g", "rest"] if model.given_names else []
         uncached = os.environ | {"NUMBA_CACHE_DIR": str(Path(folder, "kernels"))}
-        figures["cli.fit"] = _once(partial(run, [*start, *fit]))
-        return figures | {
-            "cli.first": _once(partial(run, [*start, *commands["cli.sample"]], env=uncached))
-        }
+        figures["cli.fit"] = timed(run, [*start, *fit])[1]
+        figures["cli.first"] = timed(run, [*start, *commands["cli.sample"]], env=uncached)[1]
+        return figures
 
 
-def _once(call: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
+SECTIONS = {"calls": Section(calls, [{"targets": t, "contexts": c} for t, c in SHAPES])}
+
+
+def calls_table(calls: pd.DataFrame) -> Rows:
+    labels = {"fit": "`fit`, 10,000 rows"}
+    queries = {"draws": "draws", "contexts": "contexts, a draw each", "score": "rows scored"}
+    labels |= {f"{key}.{n}": f"{label}: {n:,}" for key, label in queries.items() for n in ROWS}
+    labels |= {"quantile": "`quantile`, one context", "check": "`check`, 1,000 rows"}
+    labels |= {f"cli.{name}": f"`switchflow {name}`, 1,000" for name in ("sample", "score", "fit")}
+    return [
+        {"Targets, contexts": label}
+        | {f"{r['targets']}, {r['contexts']}": duration(r[key]) for r in calls.to_dict("records")}
+        for key, label in (labels | {"cli.first": "The first `sample` ever"}).items()
+    ]
