@@ -116,7 +116,7 @@ def files(tmp_path):
     "command",
     [
         "corner model.npz --at y0=0.5 --truth x0=1,x1=0 --data rows.csv -o out.png",
-        "bands model.npz --data rows.csv --target x1 -o out.png",
+        "bands model.npz --data rows.csv --against Y0 --target last -o out.png",
         "calibration model.npz rows.csv -o out.png",
         "grid control.npz --domain 0:1,0:1 --map maps.py:double -o out.png",
         "weights model.npz --at y0=0 -o out.png",

@@ -48,6 +48,7 @@ def read(tmp_path):
         "3/2/2024|12/25/2024",
         "3/2/24|12/25/24",
         "2.3.2024|25. 12. 2024",
+        "03.02.2024|12.25.2024",
         "02-Mar-24|25-Dec-24",
         "2 March 2024|25th Dec 2024",
         "Mar 2, 2024|Wednesday, December 25, 2024",
@@ -88,6 +89,7 @@ def test_each_kind_of_text(read, cell, value, kind, zone):
         ("15/01/24|16/01/24", "--date-order dmy or ymd"),
         ("2024-01-01|2024-01-02|2024-02-30", "row 4.*'2024-02-30' is not a date"),
         ("2024-01-01|2024-01-02|soon", "'soon' is not a date"),
+        ("2024-01-01|2024-01-02|10:30", "row 4.*'10:30' is not a date"),
         ("2024-01-01 10:00 EST|2024-01-02 10:00 EST", "EST' is not a"),
         ("2024-01-01T10:00Z|2024-01-02T10:00", "only some cells.*time zone"),
     ],
@@ -101,6 +103,11 @@ def test_the_order_is_settled_by_the_option_or_by_a_late_cell(read):
     assert read("01/02/2024", date_order="mdy").values[0] == np.datetime64("2024-01-02")
     assert read("01/02/2024", date_order="dmy").values[0] == np.datetime64("2024-02-01")
     assert read(*["01/02/2024"] * 50_000, "13/02/2024").values[0] == np.datetime64("2024-02-01")
+
+
+@pytest.mark.parametrize(("order", "day"), [(None, "02-01"), ("mdy", "01-02"), ("ymd", "02-01")])
+def test_points_go_with_the_day_first_unless_the_option_says_otherwise(read, order, day):
+    assert read("01.02.2024", date_order=order).values[0] == np.datetime64(f"2024-{day}")
 
 
 @pytest.mark.parametrize("cells", ["1.2.10|1.3.0", "March|May", "18-25|26-40", "2024-01-02_a|b"])

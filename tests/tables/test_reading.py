@@ -195,6 +195,11 @@ def test_gaps_in_numbers(file):
     assert column(file, 1.5, *gaps, "-inf", missing=[-999, "<LOD"]) == [1.5, *[None] * 12, -np.inf]
 
 
+@pytest.mark.parametrize("mark", ["-999,9", "-999.9"])
+def test_a_mark_of_a_gap_among_decimal_commas(file, mark):
+    assert column(file, "1,5", "-999,9", "-999,90", missing=mark) == [1.5, None, None]
+
+
 def test_a_first_row_of_gaps_or_labels_is_not_units(file):
     failed = file("a,b\nfailed,failed\n1,2\n3,4\n", missing="failed")
     assert cells(failed.read()["a"]) == [None, 1, 3]

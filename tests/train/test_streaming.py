@@ -8,6 +8,7 @@ import threadpoolctl
 
 import switchflow as sf
 from switchflow.data import shuffling, statistics
+from switchflow.data.options import MAX_CATEGORIES
 from switchflow.data.shuffling import Shuffle
 from switchflow.data.sources import TableSource
 from switchflow.data.statistics import Statistics
@@ -191,3 +192,9 @@ def test_the_callers_blas_threads_neither_matter_nor_change():
         before = threadpoolctl.threadpool_info()
         assert score(sf.fit(table, GIVEN, effort=0.04)) == expected
         assert threadpoolctl.threadpool_info() == before
+
+
+def test_a_table_at_the_limit_of_categories_is_read_to_its_end(small_memory):
+    labels = np.resize([*(f"n{j}" for j in range(MAX_CATEGORIES)), " n0", None], 40_000)
+    source = TableSource.open({"x": np.arange(40_000.0)}, {"kind": labels})
+    assert Statistics.of(source, 0, ALONE).rows == 40_000

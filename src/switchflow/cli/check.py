@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from switchflow.cli.options import AsJson, ModelPath, load_sampler
+from switchflow.cli.options import AsJson, ModelPath, Seed, load_sampler
 from switchflow.cli.questions import Asked, Known, of_rows
 from switchflow.cli.tables import (
     Groups,
@@ -35,7 +35,7 @@ def check(
     tolerance: Annotated[
         float, typer.Option(help="The error in a probability that is too small to matter.")
     ] = 0.05,
-    seed: Annotated[int, typer.Option(min=0, help="Fixes the draws.")] = 0,
+    seed: Seed = 0,
     strict: Annotated[
         bool, typer.Option("--strict", help=f"Exit with status {FAILED} if the model fails.")
     ] = False,

@@ -9,11 +9,15 @@ import typer
 
 from switchflow.cli.functions import user_functions
 from switchflow.cli.messages import note, say
-from switchflow.cli.options import AsJson, check_model_output, parse_domain
-
-
-def _function(text: str) -> Any:
-    return typer.Option(metavar="FILE.py:NAME", help=text)
+from switchflow.cli.options import (
+    AsJson,
+    Seed,
+    box_option,
+    check_model_output,
+    function_option,
+    output_option,
+    parse_domain,
+)
 
 
 def construct(
@@ -24,14 +28,8 @@ def construct(
         ),
     ],
     *,
-    domain: Annotated[
-        list[str],
-        typer.Option(metavar="LOW:HIGH,...", help="A box. Repeat it for a union of boxes."),
-    ],
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="The file for the control."),
-    ] = None,
+    domain: Annotated[list[str], box_option()],
+    output: Annotated[Path | None, output_option("The file for the control.")] = None,
     method: Annotated[
         str, typer.Option(metavar="NAME", help="auto, geometric, maurey or ridge.")
     ] = "auto",
@@ -46,21 +44,21 @@ def construct(
     ] = None,
     density: Annotated[
         str | None,
-        _function(
+        function_option(
             "The points' density up to a factor, or their law, such as a list of SciPy laws.  "
             "[default: uniform]"
         ),
     ] = None,
-    log_density: Annotated[str | None, _function("In place of --density: its logarithm.")] = None,
-    jacobian: Annotated[str | None, _function("The map's Jacobian, as (n, d, d).")] = None,
-    inverse: Annotated[str | None, _function("The map's inverse.")] = None,
+    log_density: Annotated[str | None, function_option("Or the density's logarithm.")] = None,
+    jacobian: Annotated[str | None, function_option("The map's Jacobian, as (n, d, d).")] = None,
+    inverse: Annotated[str | None, function_option("The map's inverse.")] = None,
     p: Annotated[float, typer.Option("--p", help="The exponent of the L^p error.")] = 2,
-    seed: Annotated[int, typer.Option(min=0, help="Fixes the control and its measurement.")] = 0,
+    seed: Seed = 0,
     path: Annotated[
-        str | None, _function("For maurey: maps path(t, x) from the identity to the map.")
+        str | None, function_option("For maurey: maps path(t, x) from the identity to the map.")
     ] = None,
     velocity: Annotated[
-        str | None, _function("For maurey: a field velocity(t, y) whose flow is the map.")
+        str | None, function_option("For maurey: a field velocity(t, y) whose flow is the map.")
     ] = None,
     low_discrepancy: Annotated[
         bool, typer.Option("--low-discrepancy", help="For maurey: draw neurons evenly.")

@@ -1,14 +1,13 @@
 """`switchflow from-density`."""
 
 import json
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from switchflow.cli.functions import user_functions
 from switchflow.cli.messages import say
-from switchflow.cli.options import AsJson, check_model_output, parse_domain
+from switchflow.cli.options import AsJson, ModelOutput, box_option, check_model_output, parse_domain
 
 
 def from_density(
@@ -19,10 +18,8 @@ def from_density(
         ),
     ],
     *,
-    domain: Annotated[str, typer.Option(metavar="LOW:HIGH,...", help="The box.")],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The model file to write.")
-    ],
+    domain: Annotated[str, box_option("The box.")],
+    output: ModelOutput,
     given: Annotated[
         int, typer.Option(min=0, metavar="COUNT", help="How many of the first axes are given.")
     ] = 1,
@@ -51,13 +48,9 @@ def from_density(
         model = conditional.from_density(density, box, given, tol)
     model.save(output)
     say(f"Wrote {output}")
-    pieces, tv, count = (
-        len(model.flow.pieces),
-        model.record["tv"],
-        model.record["contexts_measured"],
-    )
+    facts = {key: model.record[key] for key in ("tv", "contexts_measured")}
     if as_json:
-        print(json.dumps({"pieces": pieces, "tv": tv, "contexts_measured": count}, indent=2))
+        print(json.dumps({"pieces": len(model.flow.pieces), **facts}, indent=2))
     else:
-        where = f" at the worst of {count:,} contexts" if given else ""
-        print(f"{pieces:,} pieces\nTV error {tv:.3g}{where}")
+        where = f" at the worst of {facts['contexts_measured']:,} contexts" if given else ""
+        print(f"{len(model.flow.pieces):,} pieces\nTV error {facts['tv']:.3g}{where}")

@@ -3,10 +3,8 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from switchflow.cli.messages import say
-from switchflow.cli.options import At, ModelPath, check_output, load_control
+from switchflow.cli.options import At, ModelPath, check_output, load_control, output_option
 from switchflow.cli.questions import Asked, is_joint
 
 
@@ -15,12 +13,9 @@ def export(
     *,
     output: Annotated[
         Path | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="An .onnx file, or a .csv, .tsv, .csv.gz or .parquet file for the weights.  "
-            "[default: the weights as CSV on standard output]",
+        output_option(
+            "An .onnx file, or a .csv, .tsv, .csv.gz or .parquet file for the weights.  "
+            "[default: the weights as CSV on standard output]"
         ),
     ] = None,
     at: At = None,
@@ -36,13 +31,13 @@ def export(
       switchflow export control.npz -o weights.csv
       switchflow export model.npz --at species=Gentoo,sex=female -o weights.parquet
     """
+    check_output(output, model)
     if output is not None and output.suffix.lower() == ".onnx":
         from switchflow.interop import onnx
         from switchflow.sampler.loading import load
 
         if at:
             raise ValueError("an ONNX model takes its context as an input, so leave --at out")
-        check_output(output, model)
         loaded: Any = load(model)
         if is_joint(loaded):
             raise ValueError("a joint model has no ONNX form: fit the one question with --target")
@@ -51,7 +46,6 @@ def export(
         from switchflow.interop.table import weights_table
         from switchflow.tables.writing import check_suffix, write_table
 
-        check_output(output, model)
         try:
             check_suffix(output)
         except ValueError as error:

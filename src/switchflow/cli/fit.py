@@ -7,7 +7,14 @@ import typer
 
 from switchflow.cli.fit_files import FitFiles
 from switchflow.cli.messages import note, say
-from switchflow.cli.options import parse_bounds, parse_pairs
+from switchflow.cli.options import (
+    Items,
+    ModelOutput,
+    Seed,
+    columns_option,
+    parse_bounds,
+    parse_pairs,
+)
 from switchflow.cli.tables import (
     Groups,
     NoGroups,
@@ -24,25 +31,12 @@ from switchflow.cli.tables import (
 def fit(
     table: TablePath,
     *,
-    target: Annotated[
-        list[str] | None,
-        typer.Option("--target", "-t", metavar="COLUMNS", help="The columns to draw."),
-    ] = None,
-    given: Annotated[
-        list[str] | None,
-        typer.Option("--given", "-g", metavar="COLUMNS", help="The context.  [default: none]"),
-    ] = None,
-    columns: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--columns", metavar="COLUMNS", help="Those of a joint model.  [default: all]"
-        ),
-    ] = None,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The model file to write.")
-    ],
+    target: Annotated[Items, columns_option("The columns to draw.", "--target", "-t")] = None,
+    given: Annotated[Items, columns_option("The context, if any.", "--given", "-g")] = None,
+    columns: Annotated[Items, columns_option("For a joint model: only these.", "--columns")] = None,
+    output: ModelOutput,
     bounds: Annotated[
-        list[str] | None,
+        Items,
         typer.Option(
             metavar="NAME=LOW:HIGH",
             help="Bounds of targets: numbers or columns. An end that is left out may be "
@@ -53,7 +47,7 @@ def fit(
     groups: Groups = None,
     no_groups: NoGroups = False,
     encoding: Annotated[
-        list[str] | None,
+        Items,
         typer.Option(
             metavar="NAME=KIND",
             help="Override a column's encoding: linear, log, heavy, continuous, grid, category or "
@@ -61,13 +55,10 @@ def fit(
         ),
     ] = None,
     optional: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="COLUMNS", help="Context columns that queries may leave out; '*' for all."
-        ),
+        Items, columns_option("Context columns that queries may leave out; '*' for all.")
     ] = None,
     effort: Annotated[float, typer.Option(help="Scales the training time.")] = 1.0,
-    seed: Annotated[int, typer.Option(min=0, help="Fixes the fit.")] = 0,
+    seed: Seed = 0,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the checkpoint, if there is one.")
     ] = False,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from switchflow.cli.messages import say
-from switchflow.cli.options import ModelPath
+from switchflow.cli.options import BATCH_VALUES, FreshSeed, ModelPath
 from switchflow.cli.tables import (
     Reading,
     TableOutput,
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from switchflow.sampler.joint.imputing import Imputer
     from switchflow.tables.reading import TableFile
 
-_BATCH_VALUES = 2**19
 _MOST_IMPUTATIONS = 10_000
 
 
@@ -38,9 +37,7 @@ def impute(
             "-n", min=1, max=_MOST_IMPUTATIONS, metavar="COUNT", help="Imputations of each row."
         ),
     ] = 1,
-    seed: Annotated[
-        int | None, typer.Option(min=0, help="Fixes the draws.  [default: fresh ones]")
-    ] = None,
+    seed: FreshSeed = None,
     reading: Reading,
 ) -> None:
     """Fill a table's gaps with draws from a joint model, each given the rest of its row.
@@ -87,7 +84,7 @@ def _filled(imputer: "Imputer", file: "TableFile", n: int) -> Iterator[dict[str,
         counter += "_"
     with progress("Imputing") as advance:
         for whole in model_blocks(file, columns, header):
-            for block in whole.parts(max(_BATCH_VALUES // (n * len(header)), 1)):
+            for block in whole.parts(max(BATCH_VALUES // (n * len(header)), 1)):
                 try:
                     draws = imputer.fill(values := table_matrix(block.table, columns), names, n)
                 except CellError as error:
@@ -99,8 +96,6 @@ def _filled(imputer: "Imputer", file: "TableFile", n: int) -> Iterator[dict[str,
                     out[name] = _merged(out[name], column, values[rows, j], draws[..., j].ravel())
                 yield out
                 advance(len(block))
-    if not imputer.rows:
-        raise ValueError(f"{file.label} has no rows")
 
 
 def _merged(cells: Any, column: "Target", values: "Floats", draws: "Floats") -> Any:

@@ -13,7 +13,7 @@ import typer
 
 from switchflow.cli.functions import Functions, user_functions
 from switchflow.cli.messages import note, say
-from switchflow.cli.options import AsJson, check_model_output
+from switchflow.cli.options import AsJson, ModelOutput, Seed, check_model_output, function_option
 
 if TYPE_CHECKING:
     from switchflow.sampler.posterior import Posterior
@@ -22,19 +22,11 @@ if TYPE_CHECKING:
 def infer(
     *,
     likelihood: Annotated[
-        str | None,
-        typer.Option(metavar="FILE.py:NAME", help="The log-likelihood: (n, d) to n values."),
+        str | None, function_option("The log-likelihood: (n, d) to n values.")
     ] = None,
-    simulator: Annotated[
-        str | None, typer.Option(metavar="FILE.py:NAME", help="The simulator: (n, d) to (n, c).")
-    ] = None,
-    prior: Annotated[
-        str,
-        typer.Option(metavar="FILE.py:NAME", help="A list or dict of SciPy laws, or a joint law."),
-    ],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The model file to write.")
-    ],
+    simulator: Annotated[str | None, function_option("The simulator: (n, d) to (n, c).")] = None,
+    prior: Annotated[str, function_option("A list or dict of SciPy laws, or a joint law.")],
+    output: ModelOutput,
     observed: Annotated[
         str | None,
         typer.Option(
@@ -58,7 +50,7 @@ def infer(
     max_calls: Annotated[
         int | None, typer.Option(min=1, help="The most points to evaluate.  [default: a million]")
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="Fixes the result.")] = 0,
+    seed: Seed = 0,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the calls of a run that did not finish.")
     ] = False,

@@ -14,18 +14,37 @@ if TYPE_CHECKING:
     from switchflow.flow.control import Control
     from switchflow.sampler.protocol import SamplerLike
 
+BATCH_VALUES = 2**19
+"""About how many cells a command holds before it writes them."""
+
+
+def output_option(text: str) -> Any:
+    return typer.Option("--output", "-o", metavar="FILE", help=text)
+
+
+def function_option(text: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar="FILE.py:NAME", help=text)
+
+
+def columns_option(text: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar="COLUMNS", help=text)
+
+
+def box_option(text: str = "A box. Repeat it for a union of boxes.") -> Any:
+    return typer.Option(metavar="LOW:HIGH,...", help=text)
+
+
+Items = list[str] | None
+"""The values of an option that may be repeated."""
+
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
-At = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE,...", help="One context.")]
+ModelOutput = Annotated[Path, output_option("The model file to write.")]
+At = Annotated[Items, typer.Option(metavar="NAME=VALUE,...", help="One context.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for other programs.")]
-
-
-def parse_interval(text: str, option: str) -> tuple[float | None, float | None]:
-    """`low:high` as two numbers. An end that is left out is None."""
-    try:
-        low, high = (float(end) if end.strip() else None for end in text.split(":"))
-    except ValueError:
-        raise ValueError(f"{option} needs low:high, such as 0:1, not {text!r}") from None
-    return low, high
+Seed = Annotated[int, typer.Option(min=0, help="Fixes the result.")]
+FreshSeed = Annotated[
+    int | None, typer.Option(min=0, help="Fixes the draws.  [default: fresh ones]")
+]
 
 
 def parse_bounds(text: str) -> tuple[str | None, str | None]:
@@ -38,7 +57,17 @@ def parse_bounds(text: str) -> tuple[str | None, str | None]:
 
 def parse_domain(boxes: Iterable[str]) -> list[list[tuple[float, float]]]:
     """Each `--domain 0:1,0:2` as a box: a (low, high) per axis."""
-    return [[_closed_interval(side) for side in box.split(",")] for box in boxes]
+
+    def interval(text: str) -> tuple[float, float]:
+        try:
+            low, high = map(float, text.split(":"))
+        except ValueError:
+            raise ValueError(
+                f"--domain needs both ends of each axis, as low:high, such as 0:1,0:2, not {text!r}"
+            ) from None
+        return low, high
+
+    return [list(map(interval, box.split(","))) for box in boxes]
 
 
 def check_output(path: Path | None, *inputs: Path | None) -> None:
@@ -81,13 +110,6 @@ def _is_read(path: Path, source: Path) -> bool:
         # Standard input may be redirected from that very file.
         source = Path("/dev/stdin")
     return source.exists() and path.samefile(source)
-
-
-def _closed_interval(text: str) -> tuple[float, float]:
-    low, high = parse_interval(text, "--domain")
-    if low is None or high is None:
-        raise ValueError(f"--domain needs both ends of each axis, such as 0:1,0:2, not {text!r}")
-    return low, high
 
 
 def parse_pairs(values: Iterable[str] | None, option: str, example: str) -> dict[str, str]:
@@ -140,8 +162,8 @@ def parse_named(values: list[str] | None, option: str, known: Sequence[str]) -> 
 def parse_context(
     model: "SamplerLike", at: list[str] | None, otherwise: str = ""
 ) -> dict[str, str]:
-    """The whole context that `--at` gives. `otherwise` ends the error with another way."""
-    from switchflow.tables.table import listed
+    """The whole context that `--at` gives, checked. `otherwise` ends the error with another way."""
+    from switchflow.tables.table import CellError, listed
 
     if at and not model.given_names:
         raise ValueError("the model has no context, so leave --at out")
@@ -149,4 +171,8 @@ def parse_context(
     needed = [column.name for column in model.givens.columns if not column.may_be_absent]
     if lacking := [name for name in needed if name not in context]:
         raise ValueError(f"the model needs {listed(lacking)}: pass --at NAME=VALUE,...{otherwise}")
+    try:
+        model.read_contexts(context)
+    except CellError as error:
+        raise ValueError(f"--at {error.column}: {error.problem}") from None
     return context

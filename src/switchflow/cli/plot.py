@@ -10,10 +10,16 @@ from switchflow.cli.functions import user_functions
 from switchflow.cli.messages import say
 from switchflow.cli.options import (
     At,
+    Items,
     ModelPath,
+    Seed,
+    box_option,
     check_output,
+    columns_option,
+    function_option,
     load_control,
     load_sampler,
+    output_option,
     parse_context,
     parse_domain,
     parse_named,
@@ -31,17 +37,10 @@ app = typer.Typer(
 # Of a longer table, this many rows are chosen at random.
 _MOST_ROWS = 100_000
 
-Output = Annotated[
-    Path, typer.Option("--output", "-o", metavar="FILE", help="A .png, .svg or .pdf file.")
-]
-Shown = Annotated[
-    list[str] | None,
-    typer.Option("--target", "-t", metavar="COLUMNS", help="The targets to show.  [default: all]"),
-]
+Output = Annotated[Path, output_option("A .png, .svg or .pdf file.")]
+Shown = Annotated[Items, columns_option("The targets to show.  [default: all]", "--target", "-t")]
 Data = Annotated[Path | None, typer.Option(metavar="TABLE", help="Rows to lay over the picture.")]
-Seed = Annotated[int, typer.Option(min=0, help="Fixes the draws.")]
 Plane = Annotated[str, typer.Option(metavar="I,J", help="The two axes to show, from 0.")]
-_DOMAIN = typer.Option(metavar="LOW:HIGH,...", help="A box. Repeat it for a union of boxes.")
 
 
 @app.command()
@@ -52,7 +51,7 @@ def corner(
     output: Output,
     at: At = None,
     truth: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE,...", help="The targets' true values.")
+        Items, typer.Option(metavar="NAME=VALUE,...", help="The targets' true values.")
     ] = None,
     data: Data = None,
     target: Shown = None,
@@ -73,7 +72,7 @@ def corner(
         parse_context(sampler, at),
         truth=parse_named(truth, "--truth", sampler.target_names) or None,
         data=_rows(reading.open(data), sampler.targets.columns) if data else None,
-        targets=split(target) or None,
+        targets=selected(sampler.target_names, target) or None,
         seed=seed,
     )
     _write(figure, output)
@@ -89,8 +88,8 @@ def bands(
         str | None, typer.Option(metavar="COLUMN", help="The context column along the axis.")
     ] = None,
     at: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=VALUE,...", help="Other columns.  [default: typical values]"),
+        Items,
+        typer.Option(metavar="NAME=VALUE,...", help="Other columns.  [default: typical ones]"),
     ] = None,
     data: Data = None,
     target: Shown = None,
@@ -103,19 +102,17 @@ def bands(
       switchflow plot bands model.npz --against flipper_length_mm --data penguins.csv -o bands.png
     """
     plot, sampler = _pictures(output, model, data), load_sampler(model, "plot bands")
+    along = [against] if against else []
     if is_joint(sampler):
-        known = [
-            *selected(sampler, [against] if against else []),
-            *parse_named(at, "--at", sampler.names),
-        ]
-        sampler, target = sampler.question(selected(sampler, target) or None, known), None
+        known = [*selected(sampler.names, along), *parse_named(at, "--at", sampler.names)]
+        sampler, target = sampler.question(selected(sampler.names, target) or None, known), None
     columns = [*sampler.targets.columns, *sampler.givens.columns]
     figure = plot.bands(
         sampler,
-        against,
+        next(iter(selected(sampler.given_names, along)), None),
         at=parse_named(at, "--at", sampler.given_names),
         data=_rows(reading.open(data), columns) if data else None,
-        targets=split(target) or None,
+        targets=selected(sampler.target_names, target) or None,
     )
     _write(figure, output)
 
@@ -142,10 +139,9 @@ def calibration(
 
     plot, sampler = _pictures(output, model, table), load_sampler(model, "plot calibration")
     file, asked = reading.open(table), target if is_joint(sampler) else None
-    sampler, shown = (
-        of_rows(sampler, asked, given, file, True),
-        None if asked else split(target) or None,
-    )
+    sampler = of_rows(sampler, asked, given, file, whole=True)
+    shown = selected(sampler.target_names, None if asked else target) or None
+    # Too many to show are refused before the long work.
     plot.figures.chosen_targets(sampler.target_names, shown)
     _write(plot.calibration(check(sampler, file, seed=seed), targets=shown), output)
 
@@ -155,9 +151,7 @@ def predictive(
     model: ModelPath,
     *,
     output: Output,
-    show: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMNS", help="The outputs.  [default: all]")
-    ] = None,
+    show: Annotated[Items, columns_option("The outputs.  [default: all]")] = None,
 ) -> None:
     """A simulator's outputs at the posterior, beside the observations.
 
@@ -170,7 +164,8 @@ def predictive(
     plot, posterior = _pictures(output, model), load_sampler(model, "plot predictive")
     if not isinstance(posterior, SimulatedPosterior):
         raise ValueError(f"{model} holds no simulations: it must come from infer --simulator")
-    _write(plot.predictive(posterior, outputs=split(show) or None), output)
+    shown = selected(posterior.output_names, show) or None
+    _write(plot.predictive(posterior, outputs=shown), output)
 
 
 @app.command()
@@ -178,10 +173,9 @@ def grid(
     model: ModelPath,
     *,
     output: Output,
-    domain: Annotated[list[str], _DOMAIN],
+    domain: Annotated[list[str], box_option()],
     phi: Annotated[
-        str | None,
-        typer.Option("--map", metavar="FILE.py:NAME", help="The map to compare; its file is run."),
+        str | None, function_option("The map to compare; its file is run.", "--map")
     ] = None,
     at: At = None,
     plane: Plane = "0,1",
@@ -213,9 +207,9 @@ def weights(model: ModelPath, *, output: Output, at: At = None, target: Asked = 
 def animate(
     model: ModelPath,
     *,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .gif file.")],
+    output: Annotated[Path, output_option("A .gif file.")],
     at: At = None,
-    domain: Annotated[list[str] | None, _DOMAIN] = None,
+    domain: Annotated[Items, box_option()] = None,
     plane: Plane = "0,1",
     frames: Annotated[int, typer.Option(min=2, max=1000, help="The number of times.")] = 40,
 ) -> None:
@@ -244,7 +238,7 @@ def _pictures(output: Path, *inputs: Path | None, animated: bool = False) -> Mod
 
     check_output(output, *inputs)
     plot.figures.check_format(output, animated)
-    plot.figures.without_windows()
+    plot.figures.plt.switch_backend("agg")  # Needs no display.
     return plot
 
 
@@ -270,6 +264,4 @@ def _rows(file: "TableFile", columns: Any) -> dict[str, Any]:
     kept = Reservoir(_MOST_ROWS, salt=0)
     for block in model_blocks(file, columns):
         kept.add_alike(block.table)
-    if not kept.offered:
-        raise ValueError(f"{file.label} has no rows")
     return as_input(kept.sample().columns)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from switchflow.cli.options import At, ModelPath, load_sampler, parse_context
+from switchflow.cli.options import BATCH_VALUES, At, Items, ModelPath, load_sampler, parse_context
 from switchflow.cli.questions import Asked, at_context
 from switchflow.cli.tables import (
     Keep,
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from switchflow.sampler.protocol import SamplerLike
     from switchflow.sampler.summary import Request
     from switchflow.tables.reading import TableFile
-
-_BATCH_VALUES = 2**19
 
 
 @reads_tables
@@ -48,7 +46,7 @@ def predict(
         typer.Option(metavar="SHARE", help="What the interval holds.  [default: 0.9]"),
     ] = None,
     quantiles: Annotated[
-        list[str] | None,
+        Items,
         typer.Option("--quantiles", "-q", metavar="LEVELS", help="Write these quantiles instead."),
     ] = None,
     draws: Annotated[
@@ -69,6 +67,8 @@ def predict(
       switchflow predict model.npz new_rows.parquet --quantiles 0.01,0.5,0.99 -o quantiles.parquet
       switchflow predict model.npz --at species=Gentoo,flipper_length_mm=220 --level 0.95
     """
+    import numpy as np
+
     from switchflow.sampler.summary import Request
     from switchflow.tables.writing import write_table
 
@@ -85,7 +85,8 @@ def predict(
     if file:
         write_table(_for_rows(sampler, file, request, keep), output)
     else:
-        write_table([_at(sampler, at, request)], output)
+        y, _ = sampler.read_contexts(parse_context(sampler, at, " or a TABLE"))
+        write_table([sampler.summarise(y, request, np.ones(1, dtype=bool))], output)
 
 
 def _levels(quantiles: list[str] | None) -> list[float] | None:
@@ -94,18 +95,6 @@ def _levels(quantiles: list[str] | None) -> list[float] | None:
     except ValueError:
         given = ",".join(quantiles or ())
         raise ValueError(f"--quantiles takes levels, as 0.05,0.95, not {given!r}") from None
-
-
-def _at(model: "SamplerLike", at: list[str] | None, request: "Request") -> dict[str, Any]:
-    import numpy as np
-
-    from switchflow.tables.table import CellError
-
-    try:
-        y, _ = model.read_contexts(parse_context(model, at, " or a TABLE"))
-    except CellError as error:
-        raise ValueError(f"--at {error.column}: {error.problem}") from None
-    return model.summarise(y, request, np.ones(1, dtype=bool))
 
 
 def _for_rows(
@@ -125,7 +114,7 @@ def _for_rows(
     width = sum(len(c.labels) or len(request.names) + 2 for c in model.targets.columns)
     with progress("Predicting") as advance:
         for whole in model_blocks(file.lenient(), columns, copies):
-            for block in whole.parts(max(_BATCH_VALUES // width, 1)):
+            for block in whole.parts(max(BATCH_VALUES // width, 1)):
                 y = table_matrix(block.table, columns, unanswered.read)
                 answered = model.answerable(y, unanswered, block.located)
                 results = model.summarise(y, request, answered)
@@ -138,7 +127,5 @@ def _for_rows(
                 )
                 tally.rows += len(block)
                 advance(len(block))
-    if not tally.rows:
-        raise ValueError(f"{file.label} has no rows")
     unanswered.warn()
     tally.warn()

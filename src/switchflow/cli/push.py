@@ -23,22 +23,19 @@ def moved_rows(
 ) -> Iterator[dict[str, Any]]:
     """The images of a table's rows. Every column that is not kept is a coordinate, in order."""
     copies = copied_columns(file, keep, ())
-    names, empty = [name for name in file.names() if name not in copies], True
+    names = [name for name in file.names() if name not in copies]
     if len(names) != control.dim:
         raise ValueError(
             f"the control moves {control.dim} coordinates, but {file.label} has the columns "
             f"{listed(names)}; name those that are not coordinates in --keep"
         )
     with progress("Moving") as advance:
-        for block in file.blocks(names, numbers=names, copies=copies):
+        for block in file.some_blocks(names, numbers=names, copies=copies):
             points = np.column_stack([as_numbers(block.table[name], name) for name in names])
             for row, j in np.argwhere(~np.isfinite(points))[:1]:
                 raise block.located(CellError(row, names[j], "the cell is empty or not finite"))
             yield beside(block.copies, _columns(names, control(points)))
             advance(len(block))
-            empty = False
-    if empty:
-        raise ValueError(f"{file.label} has no rows")
 
 
 def moved_uniform(

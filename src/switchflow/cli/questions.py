@@ -1,26 +1,18 @@
 """The question that a command's options put to a joint model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from switchflow.cli.options import parse_named
+from switchflow.cli.options import Items, columns_option, parse_named
 from switchflow.cli.tables import split
 
 if TYPE_CHECKING:
     from switchflow.tables.reading import TableFile
 
 Asked = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--target", "-t", metavar="COLUMNS", help="For a joint model: the columns to answer for."
-    ),
+    Items, columns_option("For a joint model: the columns to answer for.", "--target", "-t")
 ]
-Known = Annotated[
-    list[str] | None,
-    typer.Option("--given", "-g", metavar="COLUMNS", help="For a joint model: the context."),
-]
+Known = Annotated[Items, columns_option("For a joint model: the context.", "--given", "-g")]
 
 
 def is_joint(model: Any) -> bool:
@@ -39,26 +31,20 @@ def columns_in(file: "TableFile", names: Sequence[str]) -> list[str]:
     return held
 
 
-def selected(model: Any, specs: Iterable[str] | None, among: Sequence[str] = ()) -> list[str]:
-    """The model's columns that an option names. `rest` means those `among`."""
+def selected(names: Sequence[str], specs: Items, rest: Sequence[str] = ()) -> list[str]:
+    """Those of a model's columns that an option means."""
     from switchflow.tables.names import REST, Names
 
-    names = Names(model.names)
+    lookup = Names(names)
     found = (
-        among
-        if spec == REST and spec not in model.names
-        else [model.names[j] for j in names.select(spec)]
+        rest if spec == REST and spec not in names else [names[j] for j in lookup.select(spec)]
         for spec in split(specs)
     )
     return list(dict.fromkeys(name for some in found for name in some))
 
 
 def at_context(
-    model: Any,
-    target: list[str] | None,
-    at: list[str] | None = None,
-    file: "TableFile | None" = None,
-    gaps: bool = False,
+    model: Any, target: Items, at: Items = None, file: "TableFile | None" = None, gaps: bool = False
 ) -> Any:
     """A joint model's targets given `--at`, or given the other columns that a table has.
 
@@ -68,20 +54,14 @@ def at_context(
         _refuse(**{"--target": target, "--gaps": gaps})
         return model
     held = columns_in(file, model.names) if file else list(parse_named(at, "--at", model.names))
-    asked = selected(model, target, [name for name in model.names if name not in held])
+    asked = selected(model.names, target, [name for name in model.names if name not in held])
     if file and not asked and len(held) == len(model.names):
         raise ValueError(f"{file.label} has every column: choose those to answer for with --target")
     given = [name for name in held if not (file and name in asked)]
     return model.question(asked or None, given, gaps=gaps)
 
 
-def of_rows(
-    model: Any,
-    target: list[str] | None,
-    given: list[str] | None,
-    file: "TableFile",
-    whole: bool = False,
-) -> Any:
+def of_rows(model: Any, target: Items, given: Items, file: "TableFile", whole: bool = False) -> Any:
     """Of the columns that a table has, `--target` given `--given`.
 
     By default the targets are all the others, or if rows must be `whole`, those never empty.
@@ -90,14 +70,11 @@ def of_rows(
         _refuse(**{"--target": target, "--given": given})
         return model
     held = columns_in(file, model.names)
-    known = selected(model, given, [n for n in held if n not in selected(model, target)])
+    named = selected(model.names, target)
+    known = selected(model.names, given, [name for name in held if name not in named])
     rest = [name for name in held if name not in known]
-    asked = (
-        selected(model, target, rest)
-        or [n for n in rest if whole and n in model.never_empty]
-        or rest
-    )
-    return model.question(asked, known)
+    complete = [name for name in rest if whole and name in model.never_empty]
+    return model.question(selected(model.names, target, rest) or complete or rest, known)
 
 
 def _refuse(**options: object) -> None:

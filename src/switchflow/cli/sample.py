@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from switchflow.cli.options import At, ModelPath, parse_context, parse_domain
+from switchflow.cli.options import (
+    BATCH_VALUES,
+    At,
+    FreshSeed,
+    Items,
+    ModelPath,
+    box_option,
+    parse_context,
+    parse_domain,
+)
 from switchflow.cli.questions import Asked, at_context, is_joint
 from switchflow.cli.tables import (
     Keep,
@@ -26,7 +35,6 @@ if TYPE_CHECKING:
 
 Batches = Iterator[dict[str, Any]]
 
-_BATCH_VALUES = 2**19
 _MOST_DRAWS = 10**12
 
 
@@ -41,9 +49,7 @@ def sample(
     n: Annotated[
         int, typer.Option("-n", "--draws", min=0, metavar="COUNT", help="Draws for each context.")
     ] = 1000,
-    seed: Annotated[
-        int | None, typer.Option(min=0, help="Fixes the draws.  [default: fresh ones]")
-    ] = None,
+    seed: FreshSeed = None,
     output: TableOutput = None,
     keep: Keep = None,
     target: Asked = None,
@@ -53,10 +59,7 @@ def sample(
     points: Annotated[
         Path | None, typer.Option(metavar="TABLE", help="For a control: the points to move.")
     ] = None,
-    domain: Annotated[
-        list[str] | None,
-        typer.Option(metavar="LOW:HIGH,...", help="For a control: a box to draw points from."),
-    ] = None,
+    domain: Annotated[Items, box_option("For a control: a box to draw points from.")] = None,
     reading: Reading,
 ) -> None:
     """Draw from a model, or move points with a control.
@@ -107,15 +110,9 @@ def sample(
 
 
 def _draws_at(model: "SamplerLike", at: list[str] | None, n: int, seed: int | None) -> Batches:
-    from switchflow.tables.table import CellError
-
-    try:
-        context = parse_context(model, at, " or --given TABLE")
-        batches = model.written_batches(n, context, seed, _batch_size(model))
-    except CellError as error:
-        raise ValueError(f"--at {error.column}: {error.problem}") from None
+    context = parse_context(model, at, " or --given TABLE")
     with progress("Drawing", n) as advance:
-        for batch in batches:
+        for batch in model.written_batches(n, context, seed, _batch_size(model)):
             yield batch
             advance(len(batch[model.target_names[0]]))
 
@@ -148,10 +145,8 @@ def _draws_for_rows(
                 yield beside({name: rows_of(c, rows) for name, c in block.copies.items()}, batch)
                 advance(len(rows))
             tally.rows += len(block)
-    if not tally.rows:
-        raise ValueError(f"{file.label} has no rows")
     tally.warn()
 
 
 def _batch_size(model: "SamplerLike") -> int:
-    return _BATCH_VALUES // max(len(model.target_names), 2)
+    return BATCH_VALUES // max(len(model.target_names), 2)

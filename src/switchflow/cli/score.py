@@ -77,6 +77,4 @@ def _scores(
                 pairs.block.copies, {"row": rows, "log_prob": log_prob, "outside": outside}
             )
             advance(len(rows))
-    if not tally.rows:
-        raise ValueError(f"{file.label} has no rows")
     tally.warn()

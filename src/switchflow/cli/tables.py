@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from switchflow.cli.options import check_output
+from switchflow.cli.options import Items, check_output, columns_option, output_option
 
 if TYPE_CHECKING:
     from switchflow.tables.reading import TableFile
@@ -23,26 +23,13 @@ TablePath = Annotated[
 ]
 TableOutput = Annotated[
     Path | None,
-    typer.Option(
-        "--output",
-        "-o",
-        metavar="FILE",
-        help="A .csv, .tsv, .csv.gz or .parquet file.  [default: CSV on standard output]",
-    ),
+    output_option("A .csv, .tsv, .csv.gz or .parquet file.  [default: CSV on standard output]"),
 ]
-Keep = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="COLUMNS", help="Columns of the table to copy to the output, such as IDs."
-    ),
-]
+Keep = Annotated[Items, columns_option("Columns of the table to copy to the output, such as IDs.")]
 Weights = Annotated[str | None, typer.Option(metavar="COLUMN", help="How much each row counts.")]
 Groups = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="COLUMNS",
-        help="Which rows belong together, such as a subject's ID.  [default: found from the rows]",
-    ),
+    Items,
+    columns_option("Which rows belong together, as by a subject's ID.  [default: found from them]"),
 ]
 NoGroups = Annotated[bool, typer.Option("--no-groups", help="The rows are independent.")]
 
@@ -68,10 +55,10 @@ class Reading:
     charset: Annotated[str, _option("NAME", "The text's encoding, such as cp1252.")] = "utf-8"
     sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None
     header: Annotated[int | None, _option("ROW", "The row of names; 0 if there is none.")] = None
-    names: Annotated[list[str] | None, _option("NAMES", "A name for every column.")] = None
-    skip_rows: Annotated[list[str] | None, _option("ROWS", "Rows to leave out, from 1.")] = None
-    missing: Annotated[list[str] | None, _option("CELLS", "More marks of a gap, as -999.")] = None
-    not_missing: Annotated[list[str] | None, _option("LABELS", "Real labels, such as NA.")] = None
+    names: Annotated[Items, _option("NAMES", "A name for every column.")] = None
+    skip_rows: Annotated[Items, _option("ROWS", "Rows to leave out, from 1.")] = None
+    missing: Annotated[Items, _option("CELLS", "More marks of a gap, as -999.")] = None
+    not_missing: Annotated[Items, _option("LABELS", "Real labels, such as NA.")] = None
 
     def open(self, path: Path) -> "TableFile":
         """The table at `path`."""

@@ -110,11 +110,8 @@ class TableSource:
         bounds = read_bounds(bounds, roles.targets, roles.givens, kinds, times)
         # A time of day goes round the clock, unless the caller says more.
         for name in set(roles.targets) - set(kinds) - limiting_columns(bounds):
-            if times.get(name) == TimeScale("time") and set(bounds[name]) <= {
-                None,
-                -np.inf,
-                np.inf,
-            }:
+            is_open = set(bounds[name]) <= {None, -np.inf, np.inf}
+            if is_open and times.get(name) == TimeScale("time"):
                 kinds[name], bounds[name] = "periodic", (0.0, float(DAY))
         if file and is_names(optional):
             optional = file.select([optional] if isinstance(optional, str) else optional)

@@ -74,7 +74,7 @@ class Statistics:
     def label_counts(self) -> list[int]:
         """For each column, its labels so far, or 1 if it holds numbers."""
         columns = self.reservoir.rows.columns.values()
-        return [len(np.unique(c.codes)) if isinstance(c, Text) else 1 for c in columns]
+        return [max(len(c.in_use()), 1) if isinstance(c, Text) else 1 for c in columns]
 
     def normalised(self, weights: Floats) -> Floats:
         """Some of the table's weights, on the scale where all of them have mean 1."""

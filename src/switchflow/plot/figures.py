@@ -21,7 +21,6 @@ from matplotlib.ticker import FixedFormatter, FixedLocator
 from switchflow.arrays import Floats
 from switchflow.files import PathLike, atomic_write
 from switchflow.sampler.encodings.columns import Column, Given
-from switchflow.sampler.protocol import SamplerLike
 from switchflow.tables.table import listed, require_names
 from switchflow.tables.timescale import DAY
 
@@ -87,14 +86,6 @@ def count_labels(column: Column) -> int:
     return count
 
 
-def one_context(model: SamplerLike, given: Any) -> Floats:
-    """The (1, c) matrix of the one context that a picture is drawn at."""
-    y = model.read_contexts(given)[0]
-    if len(y) != 1:
-        raise ValueError(f"a picture is drawn at one context, not {len(y)}")
-    return y
-
-
 def describe_context(columns: Sequence[Given], values: Floats, most: int = 4) -> str:
     """Such as "species = Gentoo, year = 2009"."""
     words = [
@@ -155,8 +146,3 @@ def save(picture: Figure | Animation, path: PathLike) -> None:
         with tempfile.TemporaryDirectory() as folder:
             picture.save(Path(folder, "frames.gif"), writer="pillow", dpi=80)
             stream.write(Path(folder, "frames.gif").read_bytes())
-
-
-def without_windows() -> None:
-    """Draw for files alone from now on, which needs no display."""
-    plt.switch_backend("agg")

@@ -50,10 +50,9 @@ def corner(
     """
     if is_joint(model):
         model, given = model.question_at(targets, given)
-    shown, y = (
-        figures.chosen_targets(model.target_names, targets),
-        figures.one_context(model, given),
-    )
+    shown = figures.chosen_targets(model.target_names, targets)
+    if len(y := model.read_contexts(given)[0]) != 1:
+        raise ValueError(f"a picture is drawn at one context, not {len(y)}")
     n, columns = whole_number(n, "n", least=10), [model.targets.columns[j] for j in shown]
     draws = model.distribution.draw(y, n, entropy(seed), 0, 0, n)[:, shown]
     if not len(draws := draws[np.isfinite(draws).all(axis=1)]):
@@ -62,7 +61,7 @@ def corner(
     if truth is not None and len(point) != 1:
         raise ValueError(f"truth must be one complete row of targets, not {len(point)}")
     shares = {
-        j: np.bincount(draws[:, j].astype(int), minlength=len(c.labels)) / n
+        j: np.bincount(draws[:, j].astype(int), minlength=len(c.labels)) / len(draws)
         for j, c in enumerate(columns)
         if c.labels
     }

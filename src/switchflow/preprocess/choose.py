@@ -148,7 +148,7 @@ def choose_given(name: str, column: Column, rows: Integers, kind: str = "auto") 
 
 
 def _category(name: str, text: Text, forced: bool) -> Category:
-    labels = sorted({text.labels[code].strip() for code in np.unique(text.codes) if code >= 0})
+    labels = text.in_use()
     words = [label for label in labels if parse_number(label) is None]
     if not forced and len(labels) - len(words) > max(12, len(words)):
         cause = f"because of {listed(words, most=3)}" if words else "though every cell is a number"

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from switchflow.arrays import Mask
-from switchflow.tables.table import Text, Times
+from switchflow.tables.table import INSTANTS, Text, Times
 
 
 def to_numpy(array: pa.Array, null: float = np.nan) -> np.ndarray:
@@ -62,7 +62,7 @@ def to_times(cells: pa.Array) -> Times:
     kind, zone = re.split(r"\d|\[", str(cells.type))[0], getattr(cells.type, "tz", None)
     exact = cells.cast(_time_type("timestamp" if kind == "date" else kind, zone), safe=False)
     counts = to_numpy(exact.cast(pa.int64()), np.iinfo(np.int64).min)
-    return Times(counts.view("M8[us]" if kind in ("date", "timestamp") else "m8[us]"), kind, zone)
+    return Times(counts.view("M8[us]" if kind in INSTANTS else "m8[us]"), kind, zone)
 
 
 def from_times(times: Times) -> pa.Array:

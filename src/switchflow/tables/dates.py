@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from switchflow.tables.spelling import is_empty_number, tidy
-from switchflow.tables.table import Text, Times
+from switchflow.tables.table import INSTANTS, Text, Times
 
 ORDERS = ("dmy", "mdy", "ymd")
 STRAY = timedelta(microseconds=2**62)
@@ -21,11 +21,11 @@ _MONTHS = "january february march april may june july august september october n
 _MONTH_NUMBERS = {name[:n]: j for j, name in enumerate(_MONTHS.split(), 1) for n in (3, 4, 9)}
 _MONTH = rf"(?:{'|'.join(_MONTH_NUMBERS)})\.?"
 _DAY, _YEAR = r"\d\d?(?:st|nd|rd|th)?", r"(?:\d{4}|\d\d)"
+_DOTTED = r"\d\d?\. ?\d\d?\. ?\d{4}|\d\d\.\d\d\.\d\d"
 # Each way to write a date, and the orders in which it may give the day, the month and the year.
 _DATES = [
     (rf"\d{{4}}[-/.](?:\d\d?|{_MONTH})[-/.]\d\d?", ["ymd"]),
-    (r"\d\d?\. ?\d\d?\. ?\d{4}|\d\d\.\d\d\.\d\d", ["dmy"]),
-    (rf"\d\d?[-/]\d\d?[-/]{_YEAR}", ORDERS),
+    (rf"{_DOTTED}|\d\d?[-/]\d\d?[-/]{_YEAR}", ORDERS),
     (rf"{_DAY}\.?[-/ ]?{_MONTH},?[-/ ]?{_YEAR}", ["dmy"]),
     (rf"{_MONTH}[-/ ]{_DAY},?[-/ ]{_YEAR}", ["mdy"]),
     (r"\d{4}-(?:0[1-9]|1[0-2])", ["ym"]),
@@ -41,7 +41,7 @@ _ZONED_CLOCK = re.compile(rf"(?:{_CLOCK})? ?(z|utc|gmt)?(?:([+-][01]\d):?([0-5]\
 # As pandas, Python and Excel print a duration, and then as ISO 8601 does.
 _SPAN = re.compile(rf"(?:(-?\d+) days?,? ?)?(?:([+-]?){_CLOCK})?")
 _ISO_SPAN = re.compile(r"(-?)p(?=.*\d[dhms])(?:(\d+)d)?(?:t(?:(\d+)h)?(?:(\d+)m)?(?:([\d.]+)s)?)?")
-KINDS = ("date", "timestamp", "time", "duration")
+KINDS = (*INSTANTS, "time", "duration")
 
 
 class _Moment(NamedTuple):
@@ -69,10 +69,14 @@ class TimeFormat:
             return None
         votes = Counter(order for moments in found for order in moments)
         orders = [order for order in ORDERS if votes[order] == max(votes.values(), default=0)]
+        # Points go with the day first, unless the cells or the caller say otherwise.
+        usual = "dmy" if any(re.search(_DOTTED, cell) for cell in cells) else None
+        orders = next(([each] for each in (order, usual) if each in orders), orders)
         moments = [moments[orders[0]] for moments in found if orders[0] in moments]
+        are_instants = 2 * sum(moment.kind in INSTANTS for moment in moments) >= len(moments)
+        moments = [moment for moment in moments if (moment.kind in INSTANTS) == are_instants]
         kind = max((moment.kind for moment in moments), key=KINDS.index, default="date")
-        zone = moments[0].zone if moments else None
-        return cls(kind, zone, [order] if order in orders else orders)
+        return cls(kind, moments[0].zone if moments else None, orders)
 
     def read(self, text: Text, name: str, on_stray: Callable[[str], object] | None = None) -> Times:
         """The column's values, or a `CellError` for the first that is no date or is ambiguous.
@@ -90,7 +94,7 @@ class TimeFormat:
                 return STRAY
 
         spans = np.array([*text.each(value, name), None], "timedelta64[us]")[text.codes]
-        is_instant = self.kind in ("date", "timestamp")
+        is_instant = self.kind in INSTANTS
         return Times(spans.view("datetime64[us]") if is_instant else spans, self.kind, self.zone)
 
     def _value(self, cell: str) -> timedelta | None:
@@ -105,7 +109,7 @@ class TimeFormat:
                 f"the dates year first"
             )
         moment = found[0]
-        if moment is None or KINDS.index(moment.kind) // 2 != KINDS.index(self.kind) // 2:
+        if moment is None or (moment.kind in INSTANTS) != (self.kind in INSTANTS):
             raise ValueError(
                 f"{cell[:60]!r} is not a {self.kind} like the others of its column; mend it, or "
                 f"fit with --encoding NAME=category if the column holds labels"

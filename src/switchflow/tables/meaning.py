@@ -14,7 +14,7 @@ from switchflow.tables.arrow import from_numpy, matches, to_numpy, to_text, to_t
 from switchflow.tables.dates import TimeFormat
 from switchflow.tables.options import ReadOptions
 from switchflow.tables.spelling import EMPTY_LABELS, is_empty_number, readings, tidy, unguarded
-from switchflow.tables.table import CellError, Text
+from switchflow.tables.table import INSTANTS, CellError, Text
 
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _MARK_NAMES = {".": "points", ",": "commas"}
@@ -41,7 +41,9 @@ class Numbers:
     def read(self, cells: pa.Array, typed: bool) -> Floats:
         if pa.types.is_temporal(cells.type):
             raise CellError(0, self.name, f"the column holds {cells.type}, and not numbers")
-        codes = np.array([f["."].value for f in map(readings, self.missing) if "." in f])
+        # A mark may be written as the file writes numbers, or with a point.
+        marks = [f.get(self.decimal or ".") or f.get(".") for f in map(readings, self.missing)]
+        codes = np.array([mark.value for mark in marks if mark])
         if pa.types.is_floating(cells.type):
             codes = codes.astype(f"f{cells.type.byte_width}")
         if not holds_numbers(cells):
@@ -134,7 +136,7 @@ class Dates:
 
     def read(self, cells: pa.Array, typed: bool) -> Any:
         kind, zone = self.format.kind, self.format.zone
-        if not pa.types.is_temporal(cells.type) and kind in ("date", "timestamp"):
+        if not pa.types.is_temporal(cells.type) and kind in INSTANTS:
             # Arrow reads ISO 8601 a hundred times as fast.
             with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 if not self.missing and not holds_numbers(cells):

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -85,8 +85,7 @@ class TableFile:
         """
         for block in self.blocks(columns, numbers=numbers, labels=labels):
             step = len(block) if size is None else whole_number(size, "size", least=1)
-            for start in range(0, len(block), step):
-                yield block[start : start + step].table
+            yield from (part.table for part in block.parts(step))
 
     def read(self, columns: Sequence[str] | None = None, **kinds: Any) -> Table:
         """The whole of these columns, by default all. Takes the keywords of `batches`."""
@@ -116,6 +115,13 @@ class TableFile:
             if isinstance(rule, Numbers | Dates) and self._is_lenient:
                 self._latest[j] = replace(rule, on_stray=partial(self._note_stray, rule.name))
         return self._blocks(copies)
+
+    def some_blocks(self, columns: Sequence[str], **kinds: Any) -> Iterator[Block]:
+        """As `blocks`, but a table without rows is an error."""
+        blocks = self.blocks(columns, **kinds)
+        if (first := next(blocks, None)) is None:
+            raise ValueError(f"{self.label} has no rows")
+        return chain([first], blocks)
 
     def time_formats(self, columns: Sequence[str]) -> dict[str, TimeFormat]:
         """Those of the columns that hold dates, times or durations, and how they write them."""

@@ -9,6 +9,9 @@ import numpy as np
 
 from switchflow.arrays import Floats, Integers, Mask
 
+INSTANTS = ("date", "timestamp")
+"""The kinds of `Times` that count from 1970."""
+
 
 class DataWarning(UserWarning):
     """Something in the data was left out or is doubtful, and the work went on."""
@@ -46,6 +49,10 @@ class Text:
 
     def __getitem__(self, rows: slice | Integers | Mask) -> "Text":
         return Text(self.labels, self.codes[rows])
+
+    def in_use(self) -> list[str]:
+        """The labels that some row has, without their outer spaces, in order."""
+        return sorted({self.labels[code].strip() for code in np.unique(self.codes) if code >= 0})
 
     def lookup(self, values: Sequence[float]) -> Floats:
         """`values[code]` for each row, and NaN where it is empty."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from switchflow.arrays import Floats
 from switchflow.tables.dates import STRAY, TimeFormat
-from switchflow.tables.table import CellError, Text, Times, as_array
+from switchflow.tables.table import INSTANTS, CellError, Text, Times, as_array
 
 DAY = 86_400
 """In seconds."""
@@ -57,7 +57,7 @@ class TimeScale:
 
     @property
     def is_instant(self) -> bool:
-        return self.kind in ("date", "timestamp")
+        return self.kind in INSTANTS
 
     @property
     def unit(self) -> int:
