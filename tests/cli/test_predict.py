@@ -43,6 +43,12 @@ def test_rows_that_cannot_be_answered_are_empty_cells():
     assert "2 of 3 rows could not be answered" in result.stderr
 
 
+def test_blank_rows_among_the_others_are_counted():
+    result = run("predict model.npz - --skip-rows 5", "kind,size\n,\na,1\n\nx,x\nb,2\n,\n")
+    assert "get no result: 2 in 'standard input'" in result.stderr
+    assert not run("predict model.npz -", "\nkind,size\na,1\nb,2\n\n").stderr
+
+
 def test_a_lone_decimal_comma_ends_nothing():
     result = run("predict model.npz - -q 0.5", "kind;size\na;1.5\nb;2,5\na;0.25\nb;0.5\n")
     assert result.stdout.splitlines()[1:] == ["0,1.5,0", "1,,0", "2,0.25,0", "3,10.5,0"]

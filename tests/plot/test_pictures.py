@@ -34,6 +34,22 @@ def test_a_corner_shows_the_draws_the_data_and_a_far_truth():
     assert figure.get_suptitle() == "Draws at y0 = 0.5"
 
 
+def test_a_corner_shows_only_the_data_with_its_labels_and_the_truth_that_is_known():
+    model, y = models.random_sampler("walls", "grid"), models.random_contexts(90)
+    at, names = models.labelled(y[:1]), model.target_names
+    data = models.labelled(y) | dict(zip(names, model.sample(90, at, seed=0)[0].T, strict=True))
+    truth = {names[0]: 1.5, names[1]: None}
+    pair = plot.corner(model, at, data=data, truth=truth, n=500).axes[2]
+    assert len(pair.collections[-1].get_offsets()) == (y[:, -1] == y[0, -1]).sum() < 90
+
+
+def test_the_regions_of_a_corner_stay_on_a_coarse_grid():
+    rng = np.random.default_rng(0)
+    model = sf.fit({"x": rng.normal(size=2000), "flag": rng.random(2000) < 0.5}, effort=0.001)
+    widest = plot.corner(model, n=20_000).axes[2].collections[0].get_paths()[0].vertices[:, 1]
+    assert (widest.min(), widest.max()) == pytest.approx((-0.5, 1.5), abs=0.15)
+
+
 def test_the_bins_of_a_grid_each_hold_equally_many_of_its_values():
     at = models.labelled(models.random_contexts(1))
     figure = plot.corner(models.random_sampler("grid", "levels"), at, n=2000)
@@ -115,7 +131,7 @@ def files(tmp_path):
 @pytest.mark.parametrize(
     "command",
     [
-        "corner model.npz --at y0=0.5 --truth x0=1,x1=0 --data rows.csv -o out.png",
+        "corner model.npz --at y0=0.5 --truth x0=1 --data rows.csv -o out.png",
         "bands model.npz --data rows.csv --against Y0 --target last -o out.png",
         "calibration model.npz rows.csv -o out.png",
         "grid control.npz --domain 0:1,0:1 --map maps.py:double -o out.png",

@@ -574,6 +574,7 @@ def test_a_hidden_sheet_is_passed_over_and_a_second_one_noted(tmp_path):
         sheet.append([j])
     book.active.sheet_state, book.active = "hidden", 1
     book.save(tmp_path / "t.xlsx")
-    with pytest.warns(DataWarning, match="only the sheet 'May' was read, though 'June'"):
-        assert values(TableFile(tmp_path / "t.xlsx").read(["x"])) == {"x": [1]}
+    for columns in (["x"], None):
+        with pytest.warns(DataWarning, match="only the sheet 'May' was read, though 'June'"):
+            assert values(TableFile(tmp_path / "t.xlsx").read(columns)) == {"x": [1]}
     assert values(TableFile(tmp_path / "t.xlsx", sheet="Sheet").read(["x"])) == {"x": [0]}

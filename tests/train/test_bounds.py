@@ -179,7 +179,7 @@ def test_an_order_that_no_rows_press_against_is_no_limit(rng, second):
     ("options", "message"),
     [
         ({"bounds": {"end": ("begin", None)}}, "'begin', which is neither a number nor"),
-        ({"bounds": {"end": (None, "start")}}, r"is outside its bounds \(None, start = "),
+        ({"bounds": {"end": (None, "start")}}, r"is outside its bounds \(-inf, start = "),
         ({"bounds": {"end": ("start", None), "start": ("end", None)}}, "in a circle"),
         ({"bounds": {"load": (0, 1)}}, "only if it is periodic"),
         ({"encodings": {"start": "periodic"}}, "its bounds must be a period"),

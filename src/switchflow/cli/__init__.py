@@ -57,7 +57,7 @@ def _switchflow(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Draws and densities of some columns of a table, given others.
+    """Draws, intervals and densities from a table, a likelihood, a simulator or a map.
 
     \b
     Example:

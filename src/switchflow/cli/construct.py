@@ -65,7 +65,7 @@ def construct(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Build a control whose flow is close to a map, and measure how close.
+    """Build a control that follows a map, with its errors.
 
     The Python files that you name are run. The TV error is on the scale from 0 to 2.
 

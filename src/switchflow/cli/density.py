@@ -28,10 +28,10 @@ def from_density(
     ] = 0.02,
     as_json: AsJson = False,
 ) -> None:
-    """Build a sampler of a density's last axes given its first ones, with no data.
+    """Build a conditional sampler from a density, with no data.
 
-    The Python file that you name is run. The given axes are called y0, y1, ... and the others
-    x0, x1, ...
+    The Python file that you name is run. The first axes are given, and are called y0, y1, ...; the
+    others are x0, x1, ...
 
     \b
     Examples:

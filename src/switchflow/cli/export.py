@@ -21,7 +21,7 @@ def export(
     at: At = None,
     target: Asked = None,
 ) -> None:
-    """Write a model in ONNX, or a control's weights over time as a table.
+    """Write a model in ONNX, or a control's weights as a table.
 
     The table has a row for each piece. For a sampler, it is the control at the context --at.
 

@@ -40,10 +40,11 @@ def impute(
     seed: FreshSeed = None,
     reading: Reading,
 ) -> None:
-    """Fill a table's gaps with draws from a joint model, each given the rest of its row.
+    """Fill a table's gaps with draws from a joint model.
 
-    All other cells keep their values, and a cell that does not apply to its row stays empty. With
-    -n above 1, each row comes that many times, numbered from 0 in a first column `imputation`.
+    Each is drawn given the rest of its row. All other cells keep their values, and a cell that
+    does not apply to its row stays empty. With -n above 1, each row comes that many times,
+    numbered from 0 in a first column `imputation`.
 
     \b
     Examples:

@@ -56,7 +56,7 @@ def infer(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Find the posterior of a likelihood, or of a simulator and an observation.
+    """Find the posterior of a likelihood or a simulator.
 
     The Python files that you name are run. Until the run has finished, its calls are kept beside
     the output, in FILE.checkpoint. --ess and --max-calls go with a likelihood; --observed, --budget

@@ -94,6 +94,8 @@ def check_model_output(path: Path | None, *inputs: Path | None) -> None:
     check_output(path, *inputs)
     if str(path) == "-":
         raise ValueError("a model is not written to standard output: name a file after -o")
+    if path and path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".png", ".onnx"):
+        raise ValueError(f"-o takes a name such as model.npz: {path} is not a model file")
     if path and path.is_file() and path.stat().st_size and not is_model_file(path):
         raise ValueError(
             f"{path} exists and is not a model file: remove it, or choose another name"
@@ -167,6 +169,8 @@ def parse_context(
 
     if at and not model.given_names:
         raise ValueError("the model has no context, so leave --at out")
+    for name in set(parse_pairs(at, "--at", "species=Gentoo")).intersection(model.target_names):
+        raise ValueError(f"{name!r} is a target: to give it, fit it in --given, or a joint model")
     context = parse_named(at, "--at", model.given_names)
     needed = [column.name for column in model.givens.columns if not column.may_be_absent]
     if lacking := [name for name in needed if name not in context]:

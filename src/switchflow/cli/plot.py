@@ -67,12 +67,18 @@ def corner(
     plot, sampler = _pictures(output, model, data), load_sampler(model, "plot corner")
     if is_joint(sampler):
         sampler, target = at_context(sampler, target, at), None
+    shown = selected(sampler.target_names, target)
+    known = parse_named(truth, "--truth", sampler.target_names)
+    columns = [c for c in sampler.targets.columns if c.name in (shown or sampler.target_names)]
+    if file := data and reading.open(data):
+        file.names([column.name for column in columns])
+        columns += [c for c in sampler.givens.columns if c.labels and file.has(c.name)]
     figure = plot.corner(
         sampler,
         parse_context(sampler, at),
-        truth=parse_named(truth, "--truth", sampler.target_names) or None,
-        data=_rows(reading.open(data), sampler.targets.columns) if data else None,
-        targets=selected(sampler.target_names, target) or None,
+        truth=dict.fromkeys(sampler.target_names) | known if known else None,
+        data=_rows(file, columns) if file else None,
+        targets=shown or None,
         seed=seed,
     )
     _write(figure, output)
@@ -104,6 +110,8 @@ def bands(
     plot, sampler = _pictures(output, model, data), load_sampler(model, "plot bands")
     along = [against] if against else []
     if is_joint(sampler):
+        if not against:
+            raise ValueError("a joint model needs --against, the column along the axis")
         known = [*selected(sampler.names, along), *parse_named(at, "--at", sampler.names)]
         sampler, target = sampler.question(selected(sampler.names, target) or None, known), None
     columns = [*sampler.targets.columns, *sampler.givens.columns]

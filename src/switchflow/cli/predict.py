@@ -55,7 +55,7 @@ def predict(
     ] = None,
     reading: Reading,
 ) -> None:
-    """Write each target's mean, sd, median and interval, for each row of a table.
+    """Write each row's mean, sd, median and interval.
 
     A target of labels gets the likeliest, and the probability of each. The output has a row for
     each row of the table: `row`, from 0; those figures, which are empty where the model cannot

@@ -30,7 +30,7 @@ def moved_rows(
             f"{listed(names)}; name those that are not coordinates in --keep"
         )
     with progress("Moving") as advance:
-        for block in file.some_blocks(names, numbers=names, copies=copies):
+        for block in file.answered_blocks(names, numbers=names, copies=copies):
             points = np.column_stack([as_numbers(block.table[name], name) for name in names])
             for row, j in np.argwhere(~np.isfinite(points))[:1]:
                 raise block.located(CellError(row, names[j], "the cell is empty or not finite"))

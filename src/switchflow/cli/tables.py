@@ -25,7 +25,7 @@ TableOutput = Annotated[
     Path | None,
     output_option("A .csv, .tsv, .csv.gz or .parquet file.  [default: CSV on standard output]"),
 ]
-Keep = Annotated[Items, columns_option("Columns of the table to copy to the output, such as IDs.")]
+Keep = Annotated[Items, columns_option("Columns to copy to the output, such as IDs; '*' for all.")]
 Weights = Annotated[str | None, typer.Option(metavar="COLUMN", help="How much each row counts.")]
 Groups = Annotated[
     Items,

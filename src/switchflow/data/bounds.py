@@ -31,16 +31,11 @@ def within_bounds(
         wrong |= (low > high) & ~np.isnan(values)
     if (wrong := kept & wrong).any():
         row = int(wrong.argmax())
-        show = time.show if time else "{:.6g}".format
-        shown = (
-            f"{e} = {show(columns[e][row])}"
-            if isinstance(e, str)
-            else show(e)
-            if time and e is not None
-            else str(e)
-            for e in ends
+        show: Any = time.show if time else "{:.6g}".format
+        stated = -np.inf if low is None else ends[0], np.inf if high is None else ends[1]
+        shown = ", ".join(
+            f"{end} = {show(columns[end][row])}" if isinstance(end, str) else show(end)
+            for end in stated
         )
-        raise CellError(
-            row, name, f"{show(values[row])} is outside its bounds ({', '.join(shown)})"
-        )
+        raise CellError(row, name, f"{show(values[row])} is outside its bounds ({shown})")
     return inside

@@ -11,14 +11,16 @@ from matplotlib.patches import Patch
 from matplotlib.patheffects import withStroke
 from scipy.ndimage import gaussian_filter
 
-from switchflow.arrays import Floats, whole_number
+from switchflow.arrays import Floats, Mask, whole_number
 from switchflow.plot import figures
 from switchflow.plot.figures import DATA, MODEL, shade
+from switchflow.sampler.answerable import Unanswered
 from switchflow.sampler.encodings.columns import NEW_LABEL, Target
 from switchflow.sampler.inputs import read_rows
 from switchflow.sampler.noise import entropy
 from switchflow.sampler.protocol import SamplerLike, is_joint
 from switchflow.sampler.sampler import Seed
+from switchflow.tables.frames import named_columns
 
 # The share of the draws in each region, and its shade.
 _REGIONS = {0.99: 0.15, 0.9: 0.4, 0.5: 0.8}
@@ -42,8 +44,9 @@ def corner(
     Args:
         model: The sampler.
         given: The context.
-        truth: One row of targets, marked with lines.
-        data: Rows of targets to lay over the draws, such as a reference posterior's.
+        truth: One row of targets, marked with lines. Its cells may be empty.
+        data: Rows of targets to lay over the draws, such as a reference posterior's. If they hold
+            a column of labels of the context, those with another label are left out.
         targets: The names of those to show. By default all, up to twelve.
         n: The number of draws.
         seed: Fixes them.
@@ -58,8 +61,9 @@ def corner(
     if not len(draws := draws[np.isfinite(draws).all(axis=1)]):
         raise ValueError("these targets never all apply at that context")
     point, rows = (_rows(model, shown, values) for values in (truth, data))
-    if truth is not None and len(point) != 1:
-        raise ValueError(f"truth must be one complete row of targets, not {len(point)}")
+    rows = rows[np.isfinite(rows).all(axis=1) & _has_labels(model, y[0], data)]
+    if len(point) > 1:
+        raise ValueError(f"truth must be one row of targets, not {len(point)}")
     shares = {
         j: np.bincount(draws[:, j].astype(int), minlength=len(c.labels)) / len(draws)
         for j, c in enumerate(columns)
@@ -111,23 +115,40 @@ def corner(
 
 
 def _rows(model: SamplerLike, shown: list[int], values: Any) -> Floats:
+    """The targets that are shown, with NaN for a new label. Named rows need hold no others."""
+    columns = [model.targets.columns[j] for j in shown]
     if values is None:
         return np.empty((0, len(shown)))
-    rows = read_rows(values, model.targets.columns, "x")[0][:, shown]
-    are_labels = [bool(model.targets.columns[j].labels) for j in shown]
-    return rows[(np.isfinite(rows) & ~((rows == NEW_LABEL) & are_labels)).all(axis=1)]
+    if {column.name for column in columns} <= set(named_columns(values) or ()):
+        rows = read_rows(values, columns, "x")[0]
+    else:
+        rows = read_rows(values, model.targets.columns, "x")[0][:, shown]
+    return np.where((rows == NEW_LABEL) & [bool(c.labels) for c in columns], np.nan, rows)
+
+
+def _has_labels(model: SamplerLike, context: Floats, data: Any) -> Mask:
+    """Which rows of data have the context's labels, in those of its columns that they hold."""
+    columns, named = model.givens.columns, named_columns(data) or {}
+    held = [j for j, c in enumerate(columns) if c.labels and c.name in named and context[j] >= 0]
+    cells = {columns[j].name: named[columns[j].name] for j in held}
+    labels = read_rows(cells, [columns[j] for j in held], "given", Unanswered().read)[0]
+    return np.asarray((labels == context[held]).all(axis=1))
 
 
 def _edges(column: Target, draws: Floats, data: Floats, truth: Floats) -> Floats:
     """Bins over all but the farthest values. On a grid, each holds equally many of its points."""
     if column.labels:
         return (np.arange(-5, 10 * figures.count_labels(column) - 4)) / 10
-    ends = [np.quantile(values, [0.001, 0.999]) for values in (draws, data, truth) if len(values)]
+    ends = [
+        np.quantile(v, [0.001, 0.999]) for v in (draws, data, truth[np.isfinite(truth)]) if len(v)
+    ]
     low, high = np.min(ends), np.max(ends)
     margin = 0.04 * (high - low) or 0.5
-    if grid := getattr(column.bins, "grid", None):
-        width = grid.spacing * np.ceil(((high - low) / grid.spacing + 1) / _BINS)
-        first = grid.snap(np, low) - grid.spacing / 2 - width
+    owners = column.bins, getattr(column.bins, "heaps", None)
+    if grids := [grid for owner in owners if (grid := getattr(owner, "grid", None))]:
+        fine, step = grids[0], grids[-1].spacing
+        width = step * np.ceil(((high - low) / step + 1) / _BINS)
+        first = fine.snap(np, low) - fine.spacing / 2 - width
         return first + width * np.arange((high - first) // width + 3)
     return np.linspace(low - margin, high + margin, _BINS + 1)
 
@@ -148,9 +169,14 @@ def _histogram(ax: Axes, draws: Floats, data: Floats, edges: Floats, as_bars: bo
 
 
 def _pair(ax: Axes, draws: Floats, data: Floats, edges: tuple[Floats, Floats], blur: float) -> None:
-    counts = gaussian_filter(np.histogram2d(draws[:, 0], draws[:, 1], edges)[0], blur)
+    # A coarse grid's bins are split, or the regions would spill onto values that are never drawn.
+    parts = [max(_BINS // len(e), 1) for e in edges]
+    counts = np.kron(np.histogram2d(draws[:, 0], draws[:, 1], edges)[0], np.ones(parts))
+    counts = gaussian_filter(counts, blur)
     ordered = np.sort(counts.ravel())[::-1]
-    centres = [(e[1:] + e[:-1]) / 2 for e in edges]
+    centres = [
+        np.linspace(e[0], e[-1], 2 * n + 1)[1::2] for e, n in zip(edges, counts.shape, strict=True)
+    ]
     for share, strength in _REGIONS.items():
         level = ordered[np.searchsorted(ordered.cumsum(), share * ordered.sum())]
         ax.contourf(*centres, counts.T, [0.999 * level, np.inf], colors=[shade(strength)])

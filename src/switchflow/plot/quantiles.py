@@ -49,7 +49,9 @@ def bands(
         targets: The names of those to show. By default all, up to twelve.
     """
     if is_joint(model):
-        model = model.question(targets, [*filter(None, [against]), *(at or {})])
+        if against is None:
+            raise ValueError(f"choose the column to draw against, among {listed(model.names)}")
+        model = model.question(targets, [against, *(at or {})])
     shown, k = figures.chosen_targets(model.target_names, targets), _place(model, against)
     columns, column = model.givens.columns, model.givens.columns[k]
     x, y = np.empty((0, len(model.target_names))), np.empty((0, len(columns)))

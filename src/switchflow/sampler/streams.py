@@ -137,7 +137,7 @@ def model_blocks(
     labels = {column.name: column.labels for column in columns if column.labels}
     wanted = list(dict.fromkeys([*names, *others]))
     numbers = [c.name for c in columns if c.name in names and not (c.time or c.ignored)]
-    for block in file.some_blocks(wanted, numbers=numbers, labels=labels, copies=copies):
+    for block in file.answered_blocks(wanted, numbers=numbers, labels=labels, copies=copies):
         refuse_bare_numbers(block.table, columns)
         block.table.update({name: np.full(len(block), np.nan) for name in absent})
         yield block

@@ -2,10 +2,11 @@
 
 import copy
 import warnings
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -116,12 +117,23 @@ class TableFile:
                 self._latest[j] = replace(rule, on_stray=partial(self._note_stray, rule.name))
         return self._blocks(copies)
 
-    def some_blocks(self, columns: Sequence[str], **kinds: Any) -> Iterator[Block]:
-        """As `blocks`, but a table without rows is an error."""
-        blocks = self.blocks(columns, **kinds)
-        if (first := next(blocks, None)) is None:
+    def answered_blocks(self, columns: Sequence[str], **kinds: Any) -> Iterator[Block]:
+        """As `blocks`, for a result that goes row by row: it needs rows, and counts blank ones."""
+        blocks, rows, blanks = self.blocks(columns, **kinds), 0, Counter[str]()
+        nexts = {source.label: source.layout().start for source in self._sources}
+        for block in blocks:
+            start, stop = nexts[block.file], int(block.numbers[-1]) + 1
+            skipped = sum(start <= row < stop for row in set(self.options.skip_rows))
+            blanks += {block.file: stop - start - skipped - len(block)}
+            nexts[block.file], rows = stop, rows + len(block)
+            yield block
+        if not rows:
             raise ValueError(f"{self.label} has no rows")
-        return chain([first], blocks)
+        if blanks:
+            self._note(
+                f"blank rows and comments are not counted as rows, and get no result: "
+                f"{blanks.total():,} in {listed(list(blanks), 3)}"
+            )
 
     def time_formats(self, columns: Sequence[str]) -> dict[str, TimeFormat]:
         """Those of the columns that hold dates, times or durations, and how they write them."""

@@ -24,6 +24,8 @@ _DAY_ZERO = datetime(1899, 12, 31)
 @dataclass(frozen=True)
 class _SheetLayout(Layout):
     rows: RawRows | None = None
+    sheet: str = ""
+    rivals: Sequence[str] = ()
 
 
 class Workbook(Source):
@@ -34,15 +36,11 @@ class Workbook(Source):
         if not counts:
             raise ValueError("the sheet is empty, and a hidden one is read only with --sheet")
         best, *others = [name for name in counts if counts[name] == max(counts.values())]
-        if others and counts[best]:
-            self.note(
-                f"{self.label}: only the sheet {best!r} was read, though {listed(others)} may hold "
-                f"the same columns; --sheet names another"
-            )
         rows = self._sheets[best]
         layout = find_layout(self._top(rows), wanted, self.options)
         layout = replace(layout, decimal=layout.decimal or ".")
-        return _SheetLayout(**vars(layout), rows=rows[rows.numbers >= layout.start])
+        rows = rows[rows.numbers >= layout.start]
+        return _SheetLayout(**vars(layout), rows=rows, sheet=best, rivals=others)
 
     def _count_in(self, rows: RawRows, wanted: Collection[str]) -> int:
         """The wanted names among a sheet's first rows."""
@@ -90,13 +88,18 @@ class Workbook(Source):
     def _in_full(self, text: pa.Array, numbers: pa.Array) -> pa.Array:
         """The cells as text. The library's own text rounds a number to nine decimals."""
         values = to_numpy(numbers)
-        rounded = (abs(values - np.trunc(values)) > 0) & matches(text, r"^-?\d+(\.\d*[1-9])?$")
+        rounded = (abs(np.modf(values)[0]) > 0) & matches(text, r"^-?\d+(\.\d*[1-9])?$")
         digits = pc.replace_substring(numbers.cast(pa.string()), ".", self.options.decimal or ".")
         return pc.if_else(from_numpy(rounded), digits, text)
 
     def _read(self, layout: Layout, positions: Sequence[int], share: slice) -> Iterator[RawRows]:
         assert isinstance(layout, _SheetLayout)
         assert layout.rows is not None
+        if layout.rivals:
+            self.note(
+                f"{self.label}: only the sheet {layout.sheet!r} was read, though "
+                f"{listed(layout.rivals)} may hold the table; --sheet names another"
+            )
         for start in range(0, len(layout.rows), _BLOCK_ROWS):
             yield layout.rows[start : start + _BLOCK_ROWS]
 
