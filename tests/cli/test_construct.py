@@ -79,3 +79,8 @@ def test_a_law_a_jacobian_and_an_inverse_come_from_the_file():
     assert figures["tv"] < 0.05
     wrong = run("construct", "own.py:phi", "--domain", "-3:3", "--inverse", "own.py:slope")
     assert "inverse does not undo phi" in wrong.output
+
+
+def test_a_function_in_the_place_of_a_law_is_one_line():
+    result = run("infer", "--likelihood", f"{MAPS}:ripple", "--prior", f"{MAPS}:ripple", "-o", "p")
+    assert (result.exit_code, result.stderr[:21]) == (1, "error: prior must be ")

@@ -106,6 +106,11 @@ def test_a_panel_sorted_by_time_is_split_by_subject(rng):
     table = table.iloc[np.argsort(table.index % 20, kind="stable")]
     assert groups_of(table).count == 60
     assert splits_no(table.index // 20, groups_of(table))
+    lost = table.index // 20 == 3
+    source = TableSource.open(table.assign(x=table.x.mask(lost)), GIVEN)
+    sample = Statistics.of(source, 0, ALONE).reservoir.sample()
+    assert splits_no(table.index[~lost] // 20, grouping := find_groups(sample, ["x"]))
+    assert (grouping.of(sample[5:]) == grouping.groups[5:]).all()
 
 
 def test_one_day_at_two_stations_stays_together(rng):

@@ -75,4 +75,7 @@ def user_functions() -> Iterator[Functions]:
             if Path(frame.filename) in functions.modules:
                 place = f"{frame.filename}, line {frame.lineno}"
                 raise ValueError(f"{place}: {type(error).__name__}: {error}") from error
+        if isinstance(error, TypeError):
+            # What the file holds is input here, as a function in the place of a prior is.
+            raise ValueError(str(error)) from error
         raise

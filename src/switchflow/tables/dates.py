@@ -105,8 +105,8 @@ class TimeFormat:
         if len(set(found)) > 1:
             raise ValueError(
                 f"{cell!r} is an ambiguous date, as the column does not show which number is the "
-                f"day and which the month; pass --date-order {' or '.join(self.orders)}, or write "
-                f"the dates year first"
+                f"day and which the month; write the dates year first, or for a table file pass "
+                f"--date-order {' or '.join(self.orders)}"
             )
         moment = found[0]
         if moment is None or (moment.kind in INSTANTS) != (self.kind in INSTANTS):

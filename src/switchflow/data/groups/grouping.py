@@ -72,7 +72,7 @@ class Grouping:
     def of(self, rows: Rows) -> Hashes:
         """The group of any rows of the table."""
         if self.period:
-            return (rows.places % self.period).astype(np.uint64)
+            return self._nearest(rows)
         if self.starts is not None:
             return _stretch_of(rows, self.shared[0], self.starts)
         keys = _keys(rows, self.shared, self.masses)
@@ -80,8 +80,10 @@ class Grouping:
             return keys
         known, firsts = np.unique(self.keys, return_index=True)
         alike = firsts.take(known.searchsorted(keys), mode="clip")
-        nearest = self.groups.take(self.places.searchsorted(rows.places), mode="clip")
-        return np.where(self.keys[alike] == keys, self.groups[alike], nearest)
+        return np.where(self.keys[alike] == keys, self.groups[alike], self._nearest(rows))
+
+    def _nearest(self, rows: Rows) -> Hashes:
+        return self.groups.take(self.places.searchsorted(rows.places), mode="clip")
 
     def once(self, rows: Rows, values: Floats) -> Floats:
         """A column of `rows`, with each value that stays put within a group counted once.
@@ -157,7 +159,8 @@ def _in_table_order(rows: Rows, targets: Sequence[str]) -> Grouping | None:
     _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
     lag = period = None
     if likeness and not shared and _take_turns(sample, likeness):
-        period, groups = likeness.lag, (rows.places % likeness.lag).astype(np.uint64)
+        # The lag counts usable rows, and places also count files and rows that were left out.
+        period, groups = likeness.lag, (np.arange(len(rows)) % likeness.lag).astype(np.uint64)
     elif likeness and (not shared or likeness.crosses(codes)):
         runs = min(count_runs(len(rows), likeness), len(firsts))
         turn = firsts.argsort().argsort()[codes]
