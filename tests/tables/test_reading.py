@@ -495,6 +495,13 @@ def test_what_is_left_out_or_merged_is_counted(file, text, options, note):
         file(text, **options).read(list(VALUES))
 
 
+@pytest.mark.parametrize("row", ["#3,9", "# 3,9", "#-3.5 9"])
+def test_a_row_of_numbers_that_is_commented_out_is_not_data(file, row):
+    text = f"i,x\n1,1\n2,2\n{row}\n4,4\n5,5\n6,6\n".replace(",", "," if "," in row else " ")
+    with pytest.warns(DataWarning, match="row 4 starts as a comment.*left out"):
+        assert cells(file(text).read(["x"])["x"]) == [1, 2, 4, 5, 6]
+
+
 def test_no_row_leaves_without_a_note_whatever_its_label(file):
     rng = np.random.default_rng(0)
     labels = ["a", "SD", "Max", "Total", "Mean", "#1", "#a", "#Red", "#N/A", "NA", "id", "-", "//"]

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from switchflow.arrays import Floats
 from switchflow.data.groups import GROUP, group_column
 from switchflow.data.options import check_sizes
@@ -37,6 +39,8 @@ def in_memory(
     """The columns that the arguments of `fit` describe, empty cells and all."""
     x, given, weights, groups = collected(x, given, weights, groups)
     columns = _columns(x, "x")
+    if isinstance(given, np.ndarray) and given.ndim == 1 and len(given) < len(columns):
+        given = given.tolist()  # Names, as `frame.columns.values` holds them.
     by_name = _are_names(given, columns)
     context = _picked(columns, given) if by_name else _columns(given, "given")
     if not by_name and all(name.isdigit() for name in (*columns, *context)) and context:

@@ -105,7 +105,7 @@ class TimeFormat:
         if len(set(found)) > 1:
             raise ValueError(
                 f"{cell!r} is an ambiguous date, as the column does not show which number is the "
-                f"day and which the month; write the dates year first, or for a table file pass "
+                f"day and which the month; write dates as 2024-01-31, or for a table file pass "
                 f"--date-order {' or '.join(self.orders)}"
             )
         moment = found[0]

@@ -32,6 +32,7 @@ class Layout:
         decimal: The decimal mark that the first rows show, if they show one.
         titles: The rows above the table, other than comments.
         has_header: Whether the names come from the file.
+        numeric: The columns that hold numbers in the first rows.
     """
 
     names: Names
@@ -40,6 +41,7 @@ class Layout:
     decimal: str | None = "."
     titles: Sequence[Row] = ()
     has_header: bool = True
+    numeric: Collection[int] = ()
 
     def count(self, wanted: Collection[str]) -> int:
         """How many of these names there are columns for."""
@@ -86,7 +88,7 @@ def find_layout(rows: Sequence[Row], wanted: Collection[str], options: ReadOptio
     ]
     decimal = decimal_mark(dict.fromkeys(cell for row in body for cell in row.cells))
     titles = [row for row in rows if row.number <= below and not (row.is_comment or row == header)]
-    return Layout(names, below + 1, padding, decimal, titles, bool(header))
+    return Layout(names, below + 1, padding, decimal, titles, bool(header), head.numeric)
 
 
 class _Head:

@@ -107,13 +107,21 @@ class Delimited(Source):
         for rows in self._blocks(layout, 1 if spaced else width):
             rows = rows[rows.numbers >= layout.start]
             rows = self._split_on_spaces(rows, layout) if spaced else rows.without_blanks()
-            marked = rows.numbers[to_numpy(pc.starts_with(rows.cells[0], "# "))]
-            for number in sorted(set(marked).difference(self.options.skip_rows))[:1]:
-                self.note(
-                    f"{self.label}: row {number} starts as a comment does, but is a whole row, so "
-                    f"it was read as data, as is any like it; --skip-rows {number} leaves it out"
-                )
-            yield rows
+            yield self._without_comments(rows, layout)
+
+    def _without_comments(self, rows: RawRows, layout: Layout) -> RawRows:
+        """A whole row behind a # is a comment if its first cell cannot be a label."""
+        if not to_numpy(pc.starts_with(rows.cells[0], "#")).any():
+            return rows
+        is_comment = 0 in layout.numeric
+        marked = matches(rows.cells[0], r"^#+(\s|[-+.]?\d)" if is_comment else "^# ")
+        for number in sorted(set(rows.numbers[marked]).difference(self.options.skip_rows))[:1]:
+            fate = f"read as data, as is any like it; --skip-rows {number} leaves it out"
+            self.note(
+                f"{self.label}: row {number} starts as a comment does, and is a whole row; it was "
+                f"{'left out, as is any like it' if is_comment else fate}"
+            )
+        return rows[~marked] if is_comment else rows
 
     def _blocks(self, layout: _TextLayout, width: int) -> Iterator[RawRows]:
         ragged: list[arrow_csv.InvalidRow] = []
