@@ -28,12 +28,8 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         with io.BufferedWriter(_Stream(path if number is None else os.dup(number), "w")) as stream:
             yield stream
         return
+    check_writable(path)
     path = Path(os.path.realpath(path))
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path.name}: there is no folder {path.parent}")
-    if path.exists() and not os.access(path, os.W_OK):
-        # Moving a file into place needs only the folder's permission.
-        raise PermissionError(f"cannot write {path}: permission denied")
     with scratch_file(path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.part")) as draft:
         with draft.open("xb") as stream:
             if path.exists():
@@ -42,6 +38,14 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
             stream.flush()
             os.fsync(stream.fileno())
         draft.replace(path)
+
+
+def check_writable(path: Path) -> None:
+    """Refuse a file in no folder, or a protected one, which moving a draft would replace."""
+    if not (folder := Path(os.path.realpath(path)).parent).is_dir():
+        raise FileNotFoundError(f"cannot write {path}: there is no folder {folder}")
+    if not all(os.access(each, os.W_OK) for each in (folder, path) if each.exists()):
+        raise PermissionError(f"cannot write {path}: permission denied")
 
 
 def is_stream(path: Path) -> bool:

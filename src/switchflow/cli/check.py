@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import switchflow as sf
 from switchflow.cli.options import AsJson, ModelPath, Seed, load_sampler
 from switchflow.cli.questions import Asked, Known, of_rows
 from switchflow.cli.tables import (
@@ -51,8 +52,6 @@ def check(
       switchflow check model.npz test.csv
       switchflow check model.npz test.parquet --strict --json > report.json
     """
-    import switchflow as sf
-
     grouping = read_groups(groups, no_groups)
     loaded, file = load_sampler(model, "check"), reading.open(table)
     result = sf.check(

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+import switchflow as sf
 from switchflow.cli.functions import user_functions
 from switchflow.cli.messages import note, say
 from switchflow.cli.options import (
@@ -76,8 +77,6 @@ def construct(
       switchflow construct maps.py:comp --domain 0:1,0:0.5 --domain 0:0.5,0:1 --tol 0.05
       switchflow construct maps.py:tri --domain 0:1,0:1 --density maps.py:ripple --p 1
     """
-    from switchflow.constructions import choice
-
     boxes = parse_domain(domain)
     with user_functions() as functions:
         target, law = functions.load(phi), None if density is None else functions.value(density)
@@ -85,7 +84,7 @@ def construct(
         extras = {"log_density": log_density, "jacobian": jacobian, "inverse": inverse}
         given: dict[str, Any] = {name: functions.optional(text) for name, text in extras.items()}
         check_model_output(output, *functions.modules)
-        built = choice.construct(
+        built = sf.construct(
             target, boxes, method, pieces, tol, law, p, seed,
             path=maps, velocity=field, low_discrepancy=low_discrepancy, **given,
         )  # fmt: skip

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import switchflow as sf
 from switchflow.cli.functions import user_functions
 from switchflow.cli.messages import say
 from switchflow.cli.options import AsJson, ModelOutput, box_option, check_model_output, parse_domain
@@ -39,13 +40,11 @@ def from_density(
       switchflow sample banana.npz --at y0=1.5 -n 1000 -o draws.csv
       switchflow from-density densities.py:helix --domain 0:3,-2:2,-2:2 --given 2 -o helix.npz
     """
-    from switchflow.constructions import conditional
-
     [box] = parse_domain([domain])
     with user_functions() as functions:
         density = functions.load(target)
         check_model_output(output, *functions.modules)
-        model = conditional.from_density(density, box, given, tol)
+        model = sf.from_density(density, box, given, tol)
     model.save(output)
     say(f"Wrote {output}")
     facts = {key: model.record[key] for key in ("tv", "contexts_measured")}

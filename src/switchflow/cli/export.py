@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+import switchflow as sf
 from switchflow.cli.messages import say
 from switchflow.cli.options import At, ModelPath, check_output, load_control, output_option
 from switchflow.cli.questions import Asked, is_joint
@@ -34,11 +35,10 @@ def export(
     check_output(output, model)
     if output is not None and output.suffix.lower() == ".onnx":
         from switchflow.interop import onnx
-        from switchflow.sampler.loading import load
 
         if at:
             raise ValueError("an ONNX model takes its context as an input, so leave --at out")
-        loaded: Any = load(model)
+        loaded: Any = sf.load(model)
         if is_joint(loaded):
             raise ValueError("a joint model has no ONNX form: fit the one question with --target")
         onnx.export(loaded, output)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+import switchflow as sf
 from switchflow.cli.fit_files import FitFiles
 from switchflow.cli.messages import note, say
 from switchflow.cli.options import (
@@ -25,6 +26,7 @@ from switchflow.cli.tables import (
     reads_tables,
     split,
 )
+from switchflow.tables.table import listed
 
 
 @reads_tables
@@ -111,9 +113,7 @@ def fit(
     with files.kept_if_stopped():
         file = reading.open(table)
 
-    import switchflow as sf
     from switchflow.data.sources import select_columns, select_groups
-    from switchflow.tables.table import listed
 
     named = select_groups(file, grouping)
     targets, givens, weight = select_columns(

@@ -3,14 +3,11 @@
 import json
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import switchflow as sf
 from switchflow.cli.options import AsJson, ModelPath
 from switchflow.cli.questions import is_joint
-
-if TYPE_CHECKING:
-    from switchflow.flow.control import Control
-    from switchflow.sampler.sampler import Sampler
 
 
 def info(model: ModelPath, as_json: AsJson = False) -> None:
@@ -21,18 +18,15 @@ def info(model: ModelPath, as_json: AsJson = False) -> None:
       switchflow info model.npz
       switchflow info control.npz --json
     """
-    from switchflow.flow.control import Control
-    from switchflow.sampler.loading import load
-
-    loaded: Any = load(model)
+    loaded: Any = sf.load(model)
     if is_joint(loaded):
         facts = {"kind": loaded.kind, "columns": loaded.schema.describe(), "record": loaded.record}
     else:
-        facts = _control_facts(loaded) if isinstance(loaded, Control) else _sampler_facts(loaded)
+        facts = _control_facts(loaded) if isinstance(loaded, sf.Control) else _sampler_facts(loaded)
     print(json.dumps(facts, indent=2) if as_json else "\n".join(_lines(facts)))
 
 
-def _control_facts(control: "Control") -> dict[str, Any]:
+def _control_facts(control: "sf.Control") -> dict[str, Any]:
     weights = control.w, control.a, control.b
     return {
         "kind": "control",
@@ -44,7 +38,7 @@ def _control_facts(control: "Control") -> dict[str, Any]:
     }
 
 
-def _sampler_facts(model: "Sampler") -> dict[str, Any]:
+def _sampler_facts(model: "sf.Sampler") -> dict[str, Any]:
     flows = [factor.flow for factor in model.factors]
     return {
         "kind": model.kind,

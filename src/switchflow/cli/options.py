@@ -1,6 +1,5 @@
 """Reading the values of options that several commands share."""
 
-import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,10 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from switchflow.files import is_stream
+import switchflow as sf
+from switchflow.files import check_writable, is_stream
+from switchflow.tables.names import Names
+from switchflow.tables.table import CellError, listed
 
 if TYPE_CHECKING:
-    from switchflow.flow.control import Control
     from switchflow.sampler.protocol import SamplerLike
 
 BATCH_VALUES = 2**19
@@ -78,13 +79,8 @@ def check_output(path: Path | None, *inputs: Path | None) -> None:
         raise ValueError(f"cannot write {path}: it is a folder, so name a file in it")
     if file.is_file() and any(_is_read(file, source) for source in inputs if source is not None):
         raise ValueError(f"cannot write {file}: it is also an input, so choose another name")
-    if file is not path or is_stream(file):
-        return
-    folder = Path(os.path.realpath(file)).parent
-    if not folder.is_dir():
-        raise ValueError(f"cannot write {path}: there is no folder {folder}")
-    if not os.access(folder, os.W_OK) or (file.exists() and not os.access(file, os.W_OK)):
-        raise ValueError(f"cannot write {path}: permission denied")
+    if file is path and not is_stream(file):
+        check_writable(file)
 
 
 def check_model_output(path: Path | None, *inputs: Path | None) -> None:
@@ -130,23 +126,18 @@ def parse_pairs(values: Iterable[str] | None, option: str, example: str) -> dict
 
 def load_sampler(path: Path, command: str) -> Any:
     """The sampler or joint model in a file, or an error if it holds a bare control."""
-    from switchflow.flow.control import Control
-    from switchflow.sampler.loading import load
-
-    model = load(path)
-    if isinstance(model, Control):
+    model = sf.load(path)
+    if isinstance(model, sf.Control):
         raise ValueError(f"{path} holds a control, which has no density; {command} needs a sampler")
     return model
 
 
-def load_control(path: Path, at: list[str] | None, target: list[str] | None = None) -> "Control":
+def load_control(path: Path, at: list[str] | None, target: list[str] | None = None) -> "sf.Control":
     """The control in a model file, or that of its sampler at the context `--at`."""
     from switchflow.cli.questions import at_context
-    from switchflow.sampler.loading import load
-    from switchflow.sampler.sampler import Sampler
 
-    model = at_context(load(path), target, at)
-    if isinstance(model, Sampler):
+    model = at_context(sf.load(path), target, at)
+    if isinstance(model, sf.Sampler):
         return model.control_at(parse_context(model.factors[-1], at))
     if at:
         raise ValueError(f"{path} holds a control, which has no context, so leave --at out")
@@ -155,8 +146,6 @@ def load_control(path: Path, at: list[str] | None, target: list[str] | None = No
 
 def parse_named(values: list[str] | None, option: str, known: Sequence[str]) -> dict[str, str]:
     """`a=1,b=2` under the model's own names."""
-    from switchflow.tables.names import Names
-
     names, pairs = Names(known), parse_pairs(values, option, "species=Gentoo")
     return {names.names[names.index(name)]: value for name, value in pairs.items()}
 
@@ -165,8 +154,6 @@ def parse_context(
     model: "SamplerLike", at: list[str] | None, otherwise: str = ""
 ) -> dict[str, str]:
     """The whole context that `--at` gives, checked. `otherwise` ends the error with another way."""
-    from switchflow.tables.table import CellError, listed
-
     if at and not model.given_names:
         raise ValueError("the model has no context, so leave --at out")
     for name in set(parse_pairs(at, "--at", "species=Gentoo")).intersection(model.target_names):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import switchflow as sf
 from switchflow.cli.functions import user_functions
 from switchflow.cli.messages import say
 from switchflow.cli.options import (
@@ -143,15 +144,13 @@ def calibration(
     Example:
       switchflow plot calibration model.npz test.csv -o calibration.png
     """
-    from switchflow.sampler.calibration import check
-
     plot, sampler = _pictures(output, model, table), load_sampler(model, "plot calibration")
     file, asked = reading.open(table), target if is_joint(sampler) else None
     sampler = of_rows(sampler, asked, given, file, whole=True)
     shown = selected(sampler.target_names, None if asked else target) or None
     # Too many to show are refused before the long work.
     plot.figures.chosen_targets(sampler.target_names, shown)
-    _write(plot.calibration(check(sampler, file, seed=seed), targets=shown), output)
+    _write(plot.calibration(sf.check(sampler, file, seed=seed), targets=shown), output)
 
 
 @app.command()
@@ -167,10 +166,8 @@ def predictive(
     Example:
       switchflow plot predictive post.npz -o predictive.png
     """
-    from switchflow.sampler.simulated import SimulatedPosterior
-
     plot, posterior = _pictures(output, model), load_sampler(model, "plot predictive")
-    if not isinstance(posterior, SimulatedPosterior):
+    if not isinstance(posterior, sf.SimulatedPosterior):
         raise ValueError(f"{model} holds no simulations: it must come from infer --simulator")
     shown = selected(posterior.output_names, show) or None
     _write(plot.predictive(posterior, outputs=shown), output)
@@ -228,14 +225,11 @@ def animate(
       switchflow plot animate model.npz --at species=Gentoo,sex=female -o flow.gif
       switchflow plot animate control.npz --domain 0:1,0:1 -o flow.gif
     """
-    from switchflow.flow.control import Control
-    from switchflow.sampler.loading import load
-
     plot = _pictures(output, model, animated=True)
-    loaded: Any = load(model)
+    loaded: Any = sf.load(model)
     if is_joint(loaded):
         raise ValueError("a joint model's controls each move one column: see plot weights")
-    given = at if isinstance(loaded, Control) else parse_context(loaded.factors[-1], at)
+    given = at if isinstance(loaded, sf.Control) else parse_context(loaded.factors[-1], at)
     boxes = parse_domain(domain) if domain else None
     _write(plot.animate(loaded, given, domain=boxes, plane=_axes(plane), frames=frames), output)
 

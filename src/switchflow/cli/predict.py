@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import numpy as np
 import typer
 
 from switchflow.cli.options import BATCH_VALUES, At, Items, ModelPath, load_sampler, parse_context
@@ -67,8 +68,6 @@ def predict(
       switchflow predict model.npz new_rows.parquet --quantiles 0.01,0.5,0.99 -o quantiles.parquet
       switchflow predict model.npz --at species=Gentoo,flipper_length_mm=220 --level 0.95
     """
-    import numpy as np
-
     from switchflow.sampler.summary import Request
     from switchflow.tables.writing import write_table
 
@@ -100,7 +99,6 @@ def _levels(quantiles: list[str] | None) -> list[float] | None:
 def _for_rows(
     model: "SamplerLike", file: "TableFile", request: "Request", keep: list[str] | None
 ) -> Iterator[dict[str, Any]]:
-    import numpy as np
 
     from switchflow.sampler.answerable import Unanswered
     from switchflow.sampler.inputs import table_matrix

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from switchflow.cli.options import Items, columns_option, parse_named
 from switchflow.cli.tables import split
+from switchflow.tables.names import REST, Names
+from switchflow.tables.table import listed
 
 if TYPE_CHECKING:
     from switchflow.tables.reading import TableFile
@@ -23,8 +25,6 @@ def is_joint(model: Any) -> bool:
 
 def columns_in(file: "TableFile", names: Sequence[str]) -> list[str]:
     """Those of a joint model's columns that a table has."""
-    from switchflow.tables.table import listed
-
     file.names(list(names))
     if not (held := [name for name in names if file.has(name)]):
         raise ValueError(f"{file.label} has none of the model's columns, {listed(names)}")
@@ -33,8 +33,6 @@ def columns_in(file: "TableFile", names: Sequence[str]) -> list[str]:
 
 def selected(names: Sequence[str], specs: Items, rest: Sequence[str] = ()) -> list[str]:
     """Those of a model's columns that an option means."""
-    from switchflow.tables.names import REST, Names
-
     lookup = Names(names)
     found = (
         rest if spec == REST and spec not in names else [names[j] for j in lookup.select(spec)]

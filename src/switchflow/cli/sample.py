@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import switchflow as sf
 from switchflow.cli.options import (
     BATCH_VALUES,
     At,
@@ -28,6 +29,7 @@ from switchflow.cli.tables import (
     reads_tables,
 )
 from switchflow.progress import progress
+from switchflow.tables.table import CellError, DataWarning
 
 if TYPE_CHECKING:
     from switchflow.sampler.protocol import SamplerLike
@@ -74,8 +76,6 @@ def sample(
       switchflow sample control.npz --domain 0:1,0:1 -n 1000 -o moved.csv
     """
     from switchflow.cli.push import moved_rows, moved_uniform
-    from switchflow.flow.control import Control
-    from switchflow.sampler.loading import load
     from switchflow.tables.writing import with_gaps, write_table
 
     table = given or points
@@ -87,9 +87,9 @@ def sample(
     if keep and not table:
         raise ValueError("--keep copies columns from a table, so it needs --given or --points")
     file = reading.open(table) if table else None
-    whole = load(model)
+    whole = sf.load(model)
     loaded = at_context(whole, target, at, file, gaps)
-    if isinstance(loaded, Control):
+    if isinstance(loaded, sf.Control):
         if file:
             batches = moved_rows(loaded, file, keep)
         elif domain:
@@ -123,7 +123,6 @@ def _draws_for_rows(
     from switchflow.sampler.inputs import table_matrix
     from switchflow.sampler.noise import entropy
     from switchflow.sampler.streams import Tally, as_input, model_blocks
-    from switchflow.tables.table import CellError, DataWarning
     from switchflow.tables.writing import rows_of
 
     if not model.given_names:

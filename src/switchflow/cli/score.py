@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from switchflow.cli.messages import say
 from switchflow.cli.options import ModelPath, load_sampler
 from switchflow.cli.questions import Asked, Known, is_joint, of_rows
@@ -61,7 +63,6 @@ def score(
 def _scores(
     model: "SamplerLike", file: "TableFile", keep: list[str] | None, mean: "MeanScore", gaps: bool
 ) -> Iterator[dict[str, Any]]:
-    import numpy as np
 
     from switchflow.sampler.streams import Tally, model_pairs
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -238,22 +239,16 @@ def select_columns(
     return Roles(chosen[0], chosen[1], next(iter(chosen[2]), None))
 
 
-def _paths(file: "TableFile") -> list[Any]:
-    from switchflow.tables.formats.opening import tables_in
-
-    return tables_in(file.path) if file.path.is_dir() else [file.path]
-
-
 def _sizes(file: "TableFile") -> object:
-    if not _paths(file)[0].is_file():
+    if not (file.path.is_dir() or file.path.is_file()):
         raise ValueError(f"several workers cannot share {file.label}: name a file")
-    return [path.stat().st_size for path in _paths(file)]
+    return [Path(name).stat().st_size for name in file.files]
 
 
 def _read(
     file: "TableFile", roles: Roles, grouping: list[str], group: ProcessGroup
 ) -> Iterator[RawBatch]:
-    order = {str(path): index for index, path in enumerate(_paths(file))}
+    order = {name: index for index, name in enumerate(file.files)}
     names = list(dict.fromkeys(roles.names + grouping))
     for block in file.share(group.rank, group.size).blocks(names):
         if grouping:
@@ -261,4 +256,4 @@ def _read(
                 block.table[GROUP] = group_column({name: block.table[name] for name in grouping})
             except CellError as error:
                 raise block.located(error) from None
-        yield block.table, block.numbers + (order.get(block.file, 0) << _FILE_BITS), block.located
+        yield block.table, block.numbers + (order[block.file] << _FILE_BITS), block.located

@@ -38,6 +38,7 @@ class TableFile:
         self.label = "standard input" if str(path) == "-" else str(path)
         self._note = _Notes()
         self._sources = open_sources(self.path, self.options, self._note)
+        self.files = [source.label for source in self._sources]
         self._share = (0, 1)
         self._rules: dict[str, Rule] = {}
         self._surveyed_as: set[str] = set()
