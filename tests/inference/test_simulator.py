@@ -12,8 +12,10 @@ from scipy import stats
 import switchflow as sf
 from switchflow import plot
 from switchflow.flow.model_file import read_model, write_model
-from switchflow.inference.simulation.checks import tail_chance
+from switchflow.inference.simulation.checks import chance_of_surprise, tail_chance
+from switchflow.inference.simulation.learnt import Candidate
 from switchflow.inference.simulation.outputs import views
+from switchflow.inference.simulation.trend import Trend
 from switchflow.sampler.simulated import Coverage
 from switchflow.tables.table import DataWarning
 from tests.cli.running import error, run
@@ -166,6 +168,27 @@ def test_products_and_monotone_functions_are_left_out():
     a, b, c = np.random.default_rng(0).normal(size=(3, 200))
     y = np.column_stack([a**2, a, np.exp(b), np.exp(c), np.exp(b - c), np.tanh(a)])
     np.testing.assert_array_equal(next(views(y[:, :2], y)).rows, y[:, 1:4])
+
+
+def test_the_trend_finds_a_correlation_that_follows_a_parameter():
+    x, first, noise = np.random.default_rng(0).normal(size=(3, 2_000, 1))
+    u = np.c_[first, np.tanh(x) * first + noise / np.cosh(x)]
+    z, log_det = Trend.fit(x[:1_000], u[:1_000], np.ones(2, bool)).residuals(u[1_000:], x[1_000:])
+    exact = stats.norm.logpdf(np.c_[first, noise]).sum(axis=1) + np.log(np.cosh(x[:, 0]))
+    # A constant correlation loses 0.37 nats.
+    assert np.mean(exact[1_000:] - stats.norm.logpdf(z).sum(axis=1) - log_det) < 0.04
+
+
+def test_p_values_are_uniform_even_where_any_output_can_be_fitted():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1_100, 1))
+    y = rng.normal(x, 0.3)
+    fitted = Candidate.fit(next(views(x[:1_000], y[:1_000])), x[:1_000], False, rng)
+    draws = rng.normal(y[1_000:, None] / 1.09, 0.3 / 1.09**0.5, (100, 32, 1))
+    pairs = zip(y[1_000:, None], draws, strict=True)
+    chances = [chance_of_surprise(fitted, *pair, rng) for pair in pairs]
+    assert stats.kstest(chances, "uniform").statistic < 0.17
+    assert min(chances) > 0.01
 
 
 class Stop(BaseException):

@@ -8,6 +8,7 @@ from switchflow.inference.simulation.learnt import Candidate, LearntLikelihood
 
 _BOOTSTRAP = 4_000
 _MOST_ROWS = 4_000
+_MINOR_SHARE, _MOST_LUCK = 0.1, 10
 
 
 def ranks(fitted: Candidate, rng: np.random.Generator) -> Floats:
@@ -18,10 +19,11 @@ def ranks(fitted: Candidate, rng: np.random.Generator) -> Floats:
     the likelihood itself, highest first.
     """
     found = []
-    for atoms, matrix in fitted.comparisons:
-        weights, count = softmax(fitted.power * matrix, axis=1), len(matrix)
+    for atoms, contrasts in fitted.comparisons:
+        matrix = np.tensordot(fitted.powers, contrasts, 1)
+        weights, count = softmax(matrix, axis=1), len(matrix)
         below = [weights * (values < values[:count, None]) for values in atoms.T]
-        below.append(weights * (matrix > matrix.diagonal()[:, None]))
+        below.append(weights * (matrix > 0))
         own = weights.diagonal() * rng.random((len(below), count))
         found.append((np.sum(below, axis=2) + own).T)
     return np.vstack(found).clip(0, 1)
@@ -36,16 +38,24 @@ def p_value(likelihood: LearntLikelihood, draws: Floats, rng: np.random.Generato
     own, others = distances(likelihood.y[:_MOST_ROWS], likelihood.observed)
     chances = [float(among(tail_chance(own, others).min(), len(own)))]
     for fitted in filter(None, dict.fromkeys([likelihood.fitted, likelihood.fullest])):
-        chances.append(_chance_of_surprise(fitted, likelihood.ordinary, draws, rng))
-    return float(among(min(chances), len(chances)))
+        chances.append(chance_of_surprise(fitted, likelihood.ordinary, draws, rng))
+    # The fullest flows have most of it. The simulations surround a sound observation, so its
+    # distance is small, and an equal share would be wasted on that.
+    shares = [_MINOR_SHARE] * (len(chances) - 1)
+    return float(among(np.array(chances), 1 / np.array([*shares, 1 - sum(shares)])).min())
 
 
-def _chance_of_surprise(
+def chance_of_surprise(
     fitted: Candidate, observed: Floats, draws: Floats, rng: np.random.Generator
 ) -> float:
+    """At the first draw. That and the observations are like any simulation, so this is uniform.
+
+    A mean over the draws would not be: they were fitted to the observations. The others only keep
+    one unlucky draw from ringing the alarm.
+    """
     count, emulator = len(observed), fitted.emulator
     rows = emulator.encode(fitted.view.of(observed)).take(np.tile(np.arange(count), len(draws)))
-    surprise = np.mean([emulator.surprises(k, rows, draws) for k in range(len(fitted.held))])
+    own = [emulator.surprises(k, rows, draws) for k in range(len(fitted.held))]
     usual = np.concatenate(
         [
             emulator.surprises(k, emulator.encode(fitted.view.rows[held]), fitted.x[held])[:, 0]
@@ -56,10 +66,11 @@ def _chance_of_surprise(
         means = rng.choice(usual, (_BOOTSTRAP, count)).mean(axis=1)
         # The held-out rows' own mean is uncertain too.
         usual = usual.mean() + (means - usual.mean()) * np.sqrt(1 + count / len(usual))
-    return float(tail_chance(np.array([surprise]), usual)[0])
+    chances = tail_chance(np.mean(own, axis=(0, 2)), usual)
+    return float(max(chances[0], np.median(chances) / _MOST_LUCK))
 
 
-def among(least: Floats | float, tests: int) -> Floats:
+def among(least: Floats | float, tests: Floats | int) -> Floats:
     """The chance that the least of so many independent p-values is as small (Sidak)."""
     return np.asarray(-np.expm1(tests * np.log1p(-np.minimum(least, 1 - 1e-16))))
 

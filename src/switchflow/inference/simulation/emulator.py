@@ -12,7 +12,7 @@ from switchflow.data.rows import Rows
 from switchflow.fitting.clustered import drift_of_clusters
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.inference.simulation.encodings import choose_encodings
-from switchflow.inference.simulation.trend import Trend
+from switchflow.inference.simulation.trend import Line, Trend
 from switchflow.kernels.threads import for_each_chunk, in_threads
 from switchflow.sampler.distribution import even_points
 from switchflow.sampler.encodings.columns import Target
@@ -45,10 +45,14 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Emulator:
-    """p(y | x), as one or more `flows` from the encoded y to noise."""
+    """p(y | x), as one or more members. Each has a trend, then a flow from its residuals to noise.
+
+    A member gives three densities: its flow's, its trend's with normal noise, and its line's.
+    """
 
     targets: TargetColumns
     givens: ContextColumns
+    lines: Sequence[Line]
     trends: Sequence[Trend]
     flows: Sequence[ConditionalControl]
 
@@ -81,7 +85,8 @@ class Emulator:
         flows = []
         for trainer.model in runs:
             flows.append(trainer.finish()[0].reversed)
-        return cls(targets, givens, trends, flows)
+        lines = [Line.fit(contexts[~h], u[~h]) for h in held]
+        return cls(targets, givens, lines, trends, flows)
 
     def encode(self, y: Floats) -> Encoded:
         """Rows as `log_densities` takes them."""
@@ -96,14 +101,14 @@ class Emulator:
         return Encoded(u.reshape(*shape, -1), log_jacobian.reshape(shape))
 
     def log_densities(self, member: int, rows: Encoded, x: Floats) -> Floats:
-        """One flow's log p(y_k | x_i), as (len(x), k)."""
-        points, values = rows.u.reshape(-1, rows.u.shape[2]), np.empty((len(x), len(rows.u)))
+        """One member's three log p(y_k | x_i), as (3, len(x), k)."""
+        points, values = rows.u.reshape(-1, rows.u.shape[2]), np.empty((3, len(x), len(rows.u)))
 
         def work(start: int, stop: int) -> None:
             count = stop - start
             terms = self._log_densities(member, np.tile(points, (count, 1)), x[start:stop])
-            values[start:stop] = _log_mean(
-                terms.reshape(count, len(rows.u), -1) + rows.log_jacobian
+            values[:, start:stop] = _log_mean(
+                terms.reshape(3, count, len(rows.u), -1) + rows.log_jacobian
             )
 
         for_each_chunk(work, len(x), max(_CHUNK_POINTS // len(points), 1))
@@ -121,7 +126,7 @@ class Emulator:
         Each of `x` has equally many of the rows, in turn. The result has a row for each.
         """
         shares = rows.log_jacobian - _log_mean(rows.log_jacobian)[:, None]
-        terms = self._log_densities(member, rows.u.reshape(-1, rows.u.shape[2]), x)
+        terms = self._log_densities(member, rows.u.reshape(-1, rows.u.shape[2]), x)[0]
         z = _NORMAL.quantile(even_points(_ENTROPY_DRAWS, rows.u.shape[2]))
         edges = np.arange(len(x) + 1) * len(z)
         forward, contexts = self.flows[member].reversed, self.givens.encode(x)
@@ -137,7 +142,12 @@ class Emulator:
         with np.errstate(all="ignore"):
             residuals, first = self.trends[member].residuals(u, contexts := self.givens.encode(x))
             z, log_det = self.flows[member].move(residuals, contexts, edges, with_log_det=True)
-            values = _NORMAL.log_density(z) + log_det + first
+            maps = (
+                (z, log_det + first),
+                (residuals, first),
+                self.lines[member].residuals(u, contexts),
+            )
+            values = np.array([_NORMAL.log_density(noise) + log_det for noise, log_det in maps])
         return np.where(np.isfinite(values), values, -np.inf)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from switchflow.arrays import Floats
 from switchflow.data.arguments import default_names
-from switchflow.inference.simulation.trend import Basis, orthonormal
+from switchflow.inference.simulation.trend import Basis, orthonormal, z_scores
 from switchflow.preprocess.choose import choose_given
 from switchflow.preprocess.shapes import standardised
 from switchflow.preprocess.target import Guide, choose_target
@@ -13,15 +13,17 @@ from switchflow.sampler.encodings.columns import Target
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
 
 _SHAPE_ROWS = 3_000
+# Nats per row.
+_BEND_PRICE = 0.1
 
 
 def choose_encodings(
     x: Floats, y: Floats, rng: np.random.Generator
 ) -> tuple[TargetColumns, ContextColumns]:
-    """Those of `fit`, unless a plain output or its log has more nearly normal noise."""
+    """Each column or its log. An output is as `fit` has it if its noise is then far more normal."""
     parameters = dict(zip(default_names("x", x.shape[1]), x.T, strict=True))
     some = rng.permutation(len(x))[:_SHAPE_ROWS]
-    givens = ContextColumns([choose_given(name, v, some) for name, v in parameters.items()])
+    givens = ContextColumns([choose_given(n, v, some, _kind(v)) for n, v in parameters.items()])
     basis = Basis.of(contexts := givens.encode(x[some]))
     means, spreads = orthonormal(basis.powers(contexts)), orthonormal(basis.splines(contexts))
     guide, targets = Guide(some, means), []
@@ -30,8 +32,21 @@ def choose_encodings(
         if not options[0].bins:
             logs = [(Log(0.0, 1.0, values.min() / 1_000),)] if values.min() > 0 else []
             options += [Target(name, standardised(shape, values)) for shape in [(), *logs]]
-        targets.append(min(options, key=lambda each: _nll(each, values[some], means, spreads)))
+        scores = [_nll(each, values[some], means, spreads) for each in options]
+        # The first may bend the output, to draw in tails that are only the design's or the noise's.
+        scores[0] += _BEND_PRICE
+        targets.append(options[np.argmin(scores)])
     return TargetColumns(targets), givens
+
+
+def _kind(values: Floats) -> str:
+    """Heavy tails are the design's own. To draw them in would bend what the simulator does."""
+    is_log = values.min() > 0 and abs(_skew(np.log(values))) < abs(_skew(values))
+    return "log" if is_log else "linear"
+
+
+def _skew(values: Floats) -> float:
+    return float(np.mean(z_scores(values) ** 3))
 
 
 def _nll(target: Target, values: Floats, means: Floats, spreads: Floats) -> float:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.optimize import minimize
+from scipy.special import logsumexp
 
 from switchflow.arrays import Floats, Mask
 from switchflow.data.hashing import hash_rows
@@ -20,9 +21,9 @@ _FULL_EFFORTS = (1_500, 7_000), (1.0, 2.0)
 _ATOM_SHARE = 0.03
 _MEMBERS = 3
 _COMPARED_ROWS, _ATOMS = 300, 400
-_POWERS = 0.9 ** np.arange(40)
-# Nats, over all held-out rows, that a power below 1 must gain to be believed.
-_POWER_EVIDENCE = 2.0
+_FLOW_ALONE, _LEAST_POWER, _HOPELESS = np.array([1.0, 0.0, 0.0]), 0.015, 1e6
+# Nats, over all held-out rows, that other powers must gain to be believed.
+_POWER_EVIDENCE = 2.5
 # The simulations that it takes to know a likelihood as well as one more observation is worth.
 _ROWS_PER_OBSERVATION = 4
 
@@ -44,36 +45,52 @@ class Candidate:
 
     @cached_property
     def comparisons(self) -> list[tuple[Floats, Floats]]:
-        """For each flow, parameters x_j and log p(y_i | x_j). Its held-out rows i go first."""
+        """For each member, parameters x_j and log p(y_i | x_j) - log p(y_i | x_i), as (3, i, j).
+
+        Its held-out rows i go first among the j.
+        """
         found = []
         for member, held in enumerate(self.held):
             atoms = self.x[np.argsort(~held, kind="stable")[:_ATOMS]]
             rows = self.emulator.encode(self.view.rows[held][:_COMPARED_ROWS])
-            found.append((atoms, self.emulator.log_densities(member, rows, atoms).T.clip(-1e100)))
+            values = self.emulator.log_densities(member, rows, atoms).mT.clip(-_HOPELESS)
+            found.append((atoms, values - values.diagonal(axis1=1, axis2=2)[:, :, None]))
         return found
 
-    def scores(self, power: float) -> Floats:
+    @cached_property
+    def _contrasts(self) -> Floats:
+        return np.concatenate([values for _, values in self.comparisons], axis=1)
+
+    def scores(self, powers: Floats) -> Floats:
         """The log chance that the likelihood picks out each held-out row's own parameters.
 
         Unlike the likelihood itself, this can be compared between views (van den Oord et al. 2018).
         """
-        picks = [log_softmax(power * matrix, axis=1).diagonal() for _, matrix in self.comparisons]
-        return np.concatenate(picks)
+        return -logsumexp(np.tensordot(powers, self._contrasts, 1), axis=1)
 
     @cached_property
-    def power(self) -> float:
-        """1, unless held-out rows show the likelihood to be too sure of itself."""
-        best, most = 1.0, self.scores(1.0).sum() + _POWER_EVIDENCE
-        for power in _POWERS[1:]:
-            if (total := self.scores(power).sum()) > most:
-                best, most = float(power), total
-            elif total < most - _POWER_EVIDENCE:
-                break
-        return best
+    def powers(self) -> Floats:
+        """Those of the three densities whose product scores best; or the flow alone, if as good.
+
+        A flow that is too sure of itself gets a power below 1. One that has learnt a mean's bend,
+        but not the skew that goes with it, can be a worse likelihood than a line.
+        """
+        contrasts = self._contrasts.reshape(3, -1)
+
+        def loss(powers: Floats) -> tuple[float, Floats]:
+            logits = (powers @ contrasts).reshape(self._contrasts.shape[1:])
+            peaks = logits.max(axis=1, keepdims=True)
+            totals = (odds := np.exp(logits - peaks)).sum(axis=1, keepdims=True)
+            return (peaks + np.log(totals)).sum(), contrasts @ (odds / totals).ravel()
+
+        bounds, options = [(_LEAST_POWER, 1), (0, 1), (0, 1)], {"ftol": 1e-5, "maxfun": 30}
+        best = minimize(loss, _FLOW_ALONE, jac=True, bounds=bounds, options=options)
+        is_real = best.fun < loss(_FLOW_ALONE)[0] - _POWER_EVIDENCE
+        return best.x / max(best.x.sum(), 1) if is_real else _FLOW_ALONE
 
     def beats(self, other: "Candidate") -> bool:
         """By more than a standard error, on the same rows."""
-        gains = self.scores(self.power) - other.scores(other.power)
+        gains = self.scores(self.powers) - other.scores(other.powers)
         return bool(gains.mean() > gains.std() / np.sqrt(len(gains)))
 
 
@@ -101,12 +118,15 @@ class LearntLikelihood:
         is_atom, self.ordinary = (y == atom).all(axis=1), observed[(observed != atom).any(axis=1)]
         count, is_ordinary = len(self.ordinary), succeeded & ~is_atom
         self.fitted = self.fullest = None
+        self._shares = _FLOW_ALONE
         self.power = 1 / (1 + _ROWS_PER_OBSERVATION * (len(observed) - 1) / len(self.x))
         if count and (found := _candidates(x[is_ordinary], y[is_ordinary], final, rng)):
             self.fitted, self.fullest = fitted, _ = found
             self._rows = fitted.emulator.encode(fitted.view.of(self.ordinary))
             # Flows share about half of their excess of confidence, and their mean sheds the rest.
-            self.power /= 1 + (1 / fitted.power - 1) * (1 + 1 / len(fitted.held)) / 2
+            total = float(fitted.powers.sum())
+            self.power /= 1 + (1 / total - 1) * (1 + 1 / len(fitted.held)) / 2
+            self._shares = fitted.powers / total
         self._chances = [
             (times, Emulator.fit(x, np.c_[kind * 1.0], _held(len(x), final), _KIND_EFFORT, rng))
             for times, kind in ((count, is_ordinary), (len(observed) - count, is_atom))
@@ -114,19 +134,20 @@ class LearntLikelihood:
         ]
 
     def by_member(self, x: Floats) -> Floats:
-        """Each flow's log-likelihood, as (flows, n)."""
-        total = np.zeros((1, len(x)))
+        """Each member's three log-likelihoods, as (members, 3, n)."""
+        total = np.zeros((1, 3, len(x)))
         if self.fitted:
             own = self.fitted.emulator
             parts = [own.log_densities(k, self._rows, x) for k in range(len(own.flows))]
-            total = total + np.sum(parts, axis=2)
+            total = total + np.sum(parts, axis=3)
         for times, own in self._chances:
-            total = total + [times * own.log_chances(k, x) for k in range(len(own.flows))]
+            total = total + [[times * own.log_chances(k, x)] for k in range(len(own.flows))]
         return np.where(np.isnan(total), -np.inf, total)
 
     def __call__(self, x: Floats) -> Floats:
         """The mean of the logs, which lets no single flow invent a mode."""
-        return self.power * self.by_member(x).mean(axis=0)
+        used = self._shares > 0
+        return self.power * self._shares[used] @ self.by_member(x).mean(axis=0)[used]
 
 
 def _atom(y: Floats, observed: Floats) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft, special, stats
 
 from switchflow.arrays import Floats, Integers, Mask
-from switchflow.inference.simulation.trend import Basis, orthonormal
+from switchflow.inference.simulation.trend import Basis, explained, orthonormal, z_scores
 from switchflow.preprocess.degenerate import is_constant
 from switchflow.train.regression import regress
 
@@ -80,17 +80,13 @@ def _is_spanned(columns: Floats) -> Mask:
 
 def _normal_scores(values: Floats) -> Floats:
     scores = special.ndtri(stats.rankdata(values, axis=0) / (len(values) + 1))
-    return _standardised(scores)
-
-
-def _standardised(values: Floats) -> Floats:
-    return (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), 1e-300)
+    return z_scores(scores)
 
 
 def _informative(u: Floats, scores: Floats) -> Mask:
     """Columns whose mean or spread follows the parameters, and those that share their noise."""
     basis, level = _quadratics(u), _FALSE_DISCOVERIES / (4 * scores.shape[1])
-    residuals = _standardised(scores - basis @ (basis.T @ scores))
+    residuals = z_scores(scores - basis @ (basis.T @ scores))
     found = _follows(basis, scores, level) | _follows(basis, abs(residuals), level)
     # A straight line is seen sooner by itself than among all the quadratics.
     found |= _correlates(u, scores, level)
@@ -102,8 +98,7 @@ def _quadratics(u: Floats) -> Floats:
 
 
 def _follows(basis: Floats, values: Floats, level: float) -> Mask:
-    explained = ((basis.T @ _standardised(values)) ** 2).sum(axis=0)
-    return np.asarray(explained > stats.chi2.isf(level, basis.shape[1]))
+    return np.asarray(explained(basis, values) > stats.chi2.isf(level, basis.shape[1]))
 
 
 def _correlates(these: Floats, values: Floats, level: float) -> Mask:
@@ -130,14 +125,14 @@ def _summaries(u: Floats, y: Floats, free: Integers) -> View | None:
     kept[-len(free) :] &= _follows(_quadratics(u), features[:, -len(free) :], 0.01)
     mean, spread = features[:, kept].mean(axis=0), features[:, kept].std(axis=0)
     features = (features[:, kept] - mean) / spread
-    wanted, folds = _standardised(np.hstack([u, u**2])), np.arange(len(u)) % _FOLDS
+    wanted, folds = z_scores(np.hstack([u, u**2])), np.arange(len(u)) % _FOLDS
     slopes, estimates = np.zeros((features.shape[1], wanted.shape[1])), np.empty_like(wanted)
     for held in (folds == fold for fold in range(_FOLDS)):
         root = np.sqrt(count := int((~held).sum()))
         own = regress(features[~held] / root, wanted[~held] / root, count)
         estimates[held] = features[held] @ own
         slopes += own / _FOLDS
-    gains = (_standardised(estimates) * wanted).sum(axis=0) / np.sqrt(len(u))
+    gains = (z_scores(estimates) * wanted).sum(axis=0) / np.sqrt(len(u))
     # A square adds to its parameter's estimate only where the sign is in doubt.
     is_useful = (gains > 3) & np.r_[[True] * u.shape[1], gains[u.shape[1] :] > gains[: u.shape[1]]]
     if not is_useful.any():

@@ -51,8 +51,9 @@ class Stage:
         power = np.interp(self.successes, PLENTY, [_FIRST_POWER, _LAST_POWER])
         search = self._design(self._region(self.proposal, 2 * least), float(power))
         proposal = search.proposal()
-        # What is already known there is doubled.
-        size = max(int(self._region(proposal, 1).holds(self._encoded).sum()), least)
+        # What is already known there is tripled. Rows in the outskirts say little of the middle.
+        middle = Region(proposal, float(np.median(proposal.sample(1_000, self.rng)[1])))
+        size = max(4 * int(middle.holds(self._encoded).sum()), least)
         return proposal, search.points(proposal, size if left > 1.5 * size else left)
 
     def focused_region(self) -> Region:
@@ -122,8 +123,7 @@ def _evidence(
     likelihood: LearntLikelihood, draws: Floats, record: dict[str, Any]
 ) -> tuple[float, float]:
     """The log evidence at power 1, and an error that adds the flows' own."""
-    members = likelihood.by_member(draws)
-    ratios = members - likelihood.power * members.mean(axis=0)
+    ratios = likelihood.by_member(draws)[:, 0] - likelihood(draws)
     each = np.array([log_sum(row) for row in ratios]) - np.log(len(draws))
     # All the flows share the noise of the rows: at least that of a line and a spread per output.
     shared = likelihood.observed.size * (draws.shape[1] + 2) / len(likelihood.x)

@@ -24,7 +24,8 @@ _OUTSIDE, _NEARLY_ALL = (0.02, 0.05), 0.93
 # Beyond the region by this many nats of the proposal, the likelihood falls so much faster.
 _MARGIN, _STEEPNESS = 2.0, 3.0
 _CANDIDATES, _RULED_OUT = 10, 5.0
-_ENOUGH = 0.12
+# The nats within which a Gaussian proposal will do: its draws are weighted, and calls are cheap.
+_ENOUGH = 0.25
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A smooth mean and spread for each output, which the flow then has only to correct.
+"""Smooth means, spreads and correlations of the outputs, which the flow has only to correct.
 
 Near a posterior, a simulator's mean is close to a polynomial of low degree, and regression finds
 that from fewer rows than a network does. A control also has no cheap way to multiply by a spread.
@@ -7,55 +7,113 @@ that from fewer rows than a network does. A control also has no cheap way to mul
 import math
 from dataclasses import dataclass
 from itertools import combinations_with_replacement as monomials
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from switchflow.arrays import Floats, Mask
+from switchflow.arrays import Floats, Integers, Mask
 from switchflow.preprocess.shapes import basis_of
 from switchflow.train.regression import regress
 
-_ROWS_PER_TERM, _MOST_TERMS = 12, 120
+_ROWS_PER_TERM, _MOST_TERMS, _MOST_KNOTS = 12, 120, 60
 _PASSES = 2
 # Polynomials are held level beyond this many spreads, and so are log scales beyond the rows' range.
 _REACH = 6.0
-_MOST_ROWS = 6_000
+_MOST_ROWS = 10_000
+# The chance that some correlation is taken to follow the parameters, where none does.
+_FALSE_DRIFTS = 0.05
+
+
+class Splines(NamedTuple):
+    """A function of the parameters for each output, held within its range over the rows."""
+
+    weights: Floats
+    limits: Floats
+
+    @classmethod
+    def of(cls, weights: Floats, features: Floats) -> "Splines":
+        values = features @ weights
+        return cls(weights, np.array([values.min(axis=0), values.max(axis=0)]))
+
+    def at(self, features: Floats) -> Floats:
+        return (features @ self.weights).clip(*self.limits)[:, None]
 
 
 @dataclass(frozen=True, eq=False)
 class Trend:
-    """Means that are polynomials in the encoded parameters, and log spreads that are splines."""
+    """Takes outputs to standard, uncorrelated residuals.
+
+    Polynomial `means` and spline `log_scales` standardise each. It then loses what the earlier ones
+    explain: through constant `shears`, and through a `slope` on one `parent` that is a spline too.
+    What is left has the spread `log_rest`.
+    """
 
     basis: "Basis"
     means: Floats
-    log_scales: Floats
-    limits: Floats
+    log_scales: Splines
     shears: Floats
+    parents: Integers
+    slopes: Splines
+    log_rest: Splines
 
     @classmethod
     def fit(cls, x: Floats, u: Floats, columns: Mask) -> "Trend":
         """For those `columns` of `u`. The others get a mean of 0 and a spread of 1."""
-        x, u = x[:_MOST_ROWS], u[:_MOST_ROWS]
+        x, u, width = x[:_MOST_ROWS], u[:_MOST_ROWS], u.shape[1]
         basis = Basis.of(x)
         powers, splines = basis.powers(x), basis.splines(x)
-        means, log_scales = (np.zeros((f.shape[1], u.shape[1])) for f in (powers, splines))
+        means = np.zeros((powers.shape[1], width))
+        log_scales, slopes, log_rest = np.zeros((3, splines.shape[1], width))
         for j in np.flatnonzero(columns):
             means[:, j], log_scales[:, j] = _fit(u[:, j], powers, basis.degrees, splines)
-        fitted, shears = splines @ log_scales, np.eye(u.shape[1])
-        z = (u - powers @ means) / np.exp(fitted)
+        z = (u - powers @ means) / np.exp(splines @ log_scales)
+        shears, parents, lines = np.eye(width), np.zeros(width, int), orthonormal(x)
         # Many weak correlations matter to a posterior, and a flow's start takes only strong ones.
         for j in np.flatnonzero(columns)[1:]:
             earlier = np.flatnonzero(columns[:j])
             shears[earlier, j] = -_line(z[:, earlier], z[:, j], np.ones(len(z)))[1:]
-        return cls(basis, means, log_scales, np.array([fitted.min(0), fitted.max(0)]), shears)
+            log_rest[0, j] = np.log((rest := z @ shears[:, j]).std())
+            drifts = explained(lines, np.tanh(z[:, earlier] * rest[:, None] / 4))
+            if drifts.max() > special.chdtri(x.shape[1], _FALSE_DRIFTS / width**2):
+                parents[j] = earlier[drifts.argmax()]
+                features = np.c_[powers[:, 0], z[:, earlier], z[:, parents[[j]]] * splines[:, 1:]]
+                degrees = np.repeat([0, 1, 2], [1, len(earlier), len(slopes) - 1])
+                weights, log_rest[:, j] = _fit(z[:, j], features, degrees, splines)
+                shears[earlier, j], slopes[1:, j] = -weights[degrees == 1], weights[degrees == 2]
+        scales, varying, left = (Splines.of(w, splines) for w in (log_scales, slopes, log_rest))
+        return cls(basis, means, scales, shears, parents, varying, left)
 
     def residuals(self, u: Floats, x: Floats) -> tuple[Floats, Floats]:
         """Those of points `u`, of which each row of `x` has equally many; and the log dets."""
-        means, log_scales = self.basis.powers(x) @ self.means, self._log_scales(x)
-        z = (u.reshape(len(x), -1, u.shape[1]) - means[:, None]) * np.exp(-log_scales)[:, None]
-        return z.reshape(u.shape) @ self.shears, -log_scales.sum(axis=1).repeat(z.shape[1])
+        splines, means = self.basis.splines(x), self.basis.powers(x) @ self.means
+        log_scales, log_rest = self.log_scales.at(splines), self.log_rest.at(splines)
+        z = (u.reshape(len(x), -1, u.shape[1]) - means[:, None]) * np.exp(-log_scales)
+        rest = (z.reshape(u.shape) @ self.shears).reshape(z.shape)
+        if self.slopes.weights.any():
+            rest -= self.slopes.at(splines) * z[:, :, self.parents]
+        log_det = -(log_scales + log_rest).sum(axis=(1, 2)).repeat(z.shape[1])
+        return (rest * np.exp(-log_rest)).reshape(u.shape), log_det
 
-    def _log_scales(self, x: Floats) -> Floats:
-        return (self.basis.splines(x) @ self.log_scales).clip(*self.limits)
+
+class Line(NamedTuple):
+    """The plainest rival to a `Trend`: linear means, and one covariance."""
+
+    means: Floats
+    whitener: Floats
+
+    @classmethod
+    def fit(cls, x: Floats, u: Floats) -> "Line":
+        features = np.c_[np.ones(len(x)), x]
+        means = np.asarray(np.linalg.lstsq(features, u)[0], np.float64)
+        covariance = np.atleast_2d(np.cov((u - features @ means).T))
+        ridge = np.diag(np.diag(covariance) * u.shape[1] / len(u) + 1e-12)
+        return cls(means, np.linalg.inv(np.linalg.cholesky(covariance + ridge)).T)
+
+    def residuals(self, u: Floats, x: Floats) -> tuple[Floats, Floats]:
+        """As for a `Trend`."""
+        means = (self.means[0] + x @ self.means[1:]).repeat(len(u) // len(x), axis=0)
+        return (u - means) @ self.whitener, np.log(self.whitener.diagonal()).sum()
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +136,7 @@ class Basis:
         variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(x.T)))
         # The symmetric root keeps independent parameters apart, and their effects sparse.
         whitener = axes / np.sqrt(np.maximum(variances, 1e-12)) @ axes.T
-        count = int(min(1.6 * n**0.25, most / dim)) // 2 * 2 + 1
+        count = int(min(1.6 * n**0.25, min(most, _MOST_KNOTS) / dim)) // 2 * 2 + 1
         knots = np.quantile(x, np.arange(1, count + 1) / (count + 1), axis=0).T
         return cls(x.mean(axis=0), whitener, terms, knots)
 
@@ -106,6 +164,15 @@ class Basis:
 def orthonormal(features: Floats) -> Floats:
     """A basis of the centred features, which is empty if they are too many for the rows."""
     return features[:, :0] if (basis := basis_of(features)) is None else basis
+
+
+def explained(basis: Floats, values: Floats) -> Floats:
+    """How much of each column lies in an orthonormal basis: chi-squared, if only by chance."""
+    return ((basis.T @ z_scores(values)) ** 2).sum(axis=0)
+
+
+def z_scores(values: Floats) -> Floats:
+    return (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), 1e-300)
 
 
 def _fit(u: Floats, powers: Floats, degrees: np.ndarray, splines: Floats) -> tuple[Floats, Floats]:
