@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.model_selection import KFold, cross_val_score
-from sklearn.neural_network import MLPClassifier
+from sklearn.model_selection import KFold
+
+from benchmarks import perceptron
 
 
 def observation(data: Path, name: str, number: int) -> list[np.ndarray]:
@@ -21,10 +22,13 @@ def accuracy(
     """How well a classifier tells the two samples apart, on so many of 5 folds; 0.5 is chance."""
     points = (np.vstack([reference, draws]) - reference.mean(0)) / reference.std(0, ddof=1)
     labels = np.repeat([0, 1], [len(reference), len(draws)])
-    classifier = (
-        RandomForestClassifier(random_state=1)
-        if forest
-        else MLPClassifier((10 * points.shape[1],) * 2, max_iter=10_000, random_state=1)
-    )
-    splits = list(KFold(5, shuffle=True, random_state=1).split(points))[:folds]
-    return float(cross_val_score(classifier, points.astype(np.float32), labels, cv=splits).mean())
+    points, scores = points.astype(np.float32), []
+    for train, test in list(KFold(5, shuffle=True, random_state=1).split(points))[:folds]:
+        rows = points[train], labels[train]
+        if forest:
+            guesses = RandomForestClassifier(random_state=1).fit(*rows).predict(points[test])
+        else:
+            layers = perceptron.fit(*rows, width=10 * points.shape[1])[0]
+            guesses = perceptron.predict(layers, points[test])
+        scores.append(np.mean(guesses == labels[test]))
+    return float(np.mean(scores))

@@ -148,10 +148,12 @@ def speed(budget: int, task: str, by: str, data: Path) -> Figures:
 SECTIONS = {
     "accuracy": Section(accuracy, grid(observation=range(1, 11), budget=BUDGETS, task=TASKS)),
     "coverage": Section(
-        coverage, grid(observation=range(100), task=("epidemic", "two_moons")), timed=False
+        coverage, grid(observation=range(100), task=("epidemic", "gaussian_mixture")), timed=False
     ),
     "many": Section(many, grid(seed=range(5))),
-    "speed": Section(speed, grid(budget=BUDGETS[:1], task=TASKS[:3], by=("switchflow", "sbi"))),
+    "speed": Section(
+        speed, grid(budget=BUDGETS[:1], task=(TASKS[0], TASKS[2]), by=("switchflow", "sbi"))
+    ),
 }
 
 
@@ -171,6 +173,7 @@ def coverage_table(coverage: pd.DataFrame) -> Rows:
             "Task": task,
             "Densest region": _count(runs["joint"]),
             "Intervals": f"{runs['intervals'].mean():.0%}",
+            **{f"p < {level}": f"{(runs['p'] < level).mean():.0%}" for level in (0.5, 0.1)},
             "False alarms": _count(runs["p"] < 0.01),
             "Alarms for corrupted curves": _count(runs["corrupted"].dropna() < 0.01),
         }
