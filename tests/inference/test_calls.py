@@ -1,5 +1,6 @@
 """Failing functions, executors and checkpoints."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -28,9 +29,16 @@ def assert_same(one, other):
     np.testing.assert_array_equal(one.points.x, other.points.x)
 
 
-def test_a_process_pool_gives_the_same_result(expected):
+def test_a_process_pool_gives_the_same_result_and_its_death_loses_no_call(expected):
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         assert_same(run(GAUSSIAN, executor=pool), expected)
+        with pytest.raises(sf.NotConverged) as stopped:
+            run(GAUSSIAN, max_calls=2_000)
+        # A worker that dies, as by a segmentation fault, breaks the whole pool.
+        pool.submit(os._exit, 1)
+        with pytest.raises(sf.CallError, match="BrokenProcessPool") as caught:
+            run(GAUSSIAN, executor=pool, resume=stopped.value.calls)
+    assert len(caught.value.calls) == 2_000
 
 
 def test_a_dask_cluster_gives_the_same_result(expected):

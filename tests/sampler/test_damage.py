@@ -26,6 +26,7 @@ def posterior(simulated):
     x, y = rng.normal(size=(2, 40, 2))
     points = WeightedPoints(x, np.full(40, 1 / 40), *y.T)
     record = {"log_evidence": -1.0, "log_evidence_error": 0.1, "p_value": 0.5, "outputs": None}
+    record["best"] = [0.0, 0.0]
     if not simulated:
         return Posterior(flow, targets, points, record)
     own = y[:1], Simulations(x, y), rng.random((9, 3))

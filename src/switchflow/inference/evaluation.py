@@ -1,7 +1,7 @@
 """Calling the user's function on many points, here or on an executor, and losing no result."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, as_completed, wait
+from concurrent.futures import BrokenExecutor, Executor, Future, as_completed, wait
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -78,7 +78,7 @@ class Evaluator:
         if not (failure := self._run(batch, [rows for rows in lacking if len(rows)], advance)):
             return
         rows, error = failure
-        if len(rows) > 1 and not isinstance(error, BadShape):
+        if len(rows) > 1 and not isinstance(error, BadShape | BrokenExecutor):
             rows, error = self._run(batch, list(rows[:, None]), advance) or failure
         raise self.error(batch["x"][rows], error) from error
 
@@ -113,7 +113,7 @@ class Evaluator:
         if self.executor is None:
             yield from ((r, partial(self.function, x[r])) for r in chunks if not has_failed())
             return
-        jobs = {self.executor.submit(self.function, x[rows]): rows for rows in chunks}
+        jobs = {self._submit(self.executor, x[rows]): rows for rows in chunks}
         try:
             for job in as_completed(list(jobs)):
                 yield jobs.pop(job), job.result
@@ -123,3 +123,12 @@ class Evaluator:
             running = [job for job in jobs if not job.cancel()]
         wait(running)
         yield from ((jobs[job], job.result) for job in running)
+
+    def _submit(self, executor: Executor, x: Floats) -> Future[Floats]:
+        """A pool whose worker has died refuses tasks. That fails as a call does, and loses none."""
+        try:
+            return executor.submit(self.function, x)
+        except Exception as error:
+            refused: Future[Floats] = Future()
+            refused.set_exception(error)
+            return refused

@@ -96,6 +96,7 @@ class Posterior(Sampler):
         # A record holds None for NaN.
         self.log_evidence = float(np.float64(record["log_evidence"]))
         self.log_evidence_error = float(np.float64(record["log_evidence_error"]))
+        self._best = finite(record["best"], "the best point").reshape(len(targets))
         self.ess = float(1 / (points.weights @ points.weights))
         parts = {part.name: getattr(self.distribution, part.name) for part in fields(Distribution)}
         self.distribution = Reweighted(**parts, points=points)
@@ -134,8 +135,7 @@ class Posterior(Sampler):
         request = Request.of(level, quantiles)
         rows = list(map(request.statistics, self.marginals(self.read_contexts(given)[0], request)))
         figures = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
-        names, best = np.array(self.target_names), np.array(self.record["best"])
-        return summary_frame({"target": names, **figures, "best": best})
+        return summary_frame({"target": np.array(self.target_names), **figures, "best": self._best})
 
     def marginals(self, y: Floats, request: Request) -> list[Marginal]:
         pairs = zip(self.targets.columns, self.points.x.T, strict=True)
