@@ -5,7 +5,11 @@ import pytest
 from scipy import stats
 
 import switchflow as sf
+from switchflow.inference.annealing import Annealing
 from switchflow.inference.funnels import Funnel
+from switchflow.inference.likelihood import space_of
+from switchflow.inference.points import Points
+from switchflow.inference.pool import Round
 from switchflow.inference.proposals import Proposal
 from switchflow.inference.weights import pareto_k
 
@@ -144,6 +148,40 @@ def test_a_funnel_is_undone_exactly_and_has_the_density_that_it_draws():
     moved, log_det = funnel.forward_and_log_det(draws)
     log_p = stats.norm.logpdf(moved).sum(axis=1) + log_det
     assert np.exp(log_p - log_q).mean() == pytest.approx(1, abs=0.015)
+
+
+def test_a_flow_pays_for_mass_where_no_point_is():
+    u = np.random.default_rng(0).normal(size=(6_000, 1))
+    log_p, held_out = stats.norm.logpdf(u[:, 0]), np.arange(len(u)) % 6 == 0
+    points = Points(u, np.zeros(len(u)), log_p + np.log(len(u)), held_out, log_p)
+    assert points.divergences(log_p) == pytest.approx((0, 0), abs=1e-9)
+    assert min(points.divergences(log_p + np.log(0.02))) > 2
+
+
+def test_rounds_are_left_out_once_a_later_one_finds_mass_that_they_missed():
+    space, rng = space_of([stats.uniform()]), np.random.default_rng(0)
+    annealing = Annealing(space, ess=10_000, seed=0)
+    annealing.power = 1.0
+    modes = [sf.blocks.affine([[10.0]], [shift]) for shift in (10.0, -10.0)]
+    narrow = Proposal((modes[0],), np.ones(1), 0.06)
+    whole = Proposal(tuple(modes), np.array([0.9, 0.1]), 0.06)
+    for proposal in narrow, narrow, whole:
+        u, log_q = proposal.sample(500, rng)
+        log_p = np.log(stats.norm.pdf(u, [-1, 1], 0.1) @ [0.99, 0.01])
+        annealing.add(Round(proposal, 1.0, u, log_q, np.zeros(len(u)), log_p))
+    assert [each.proposal is whole for each in annealing.estimate.rounds] == [True]
+
+
+def test_a_control_follows_a_funnel_into_its_neck():
+    z = np.random.default_rng(0).normal(size=(5_000, 3))
+    scales = np.exp([2 * z[:, 1], 0 * z[:, 1], -abs(z[:, 1])]).T
+    u = z * scales + np.outer(z[:, 1], [0.5, 0, 0])
+    funnel = Funnel.fit(u, np.ones(len(u)))
+    exact, exact_log_det = funnel.forward_and_log_det(u := funnel.inverse(z))
+    moved, log_det = funnel.as_control().forward_and_log_det(u)
+    lost = (moved**2 - exact**2).sum(axis=1) / 2 + exact_log_det - log_det
+    assert abs(lost.mean()) < 0.03
+    assert abs(lost[u[:, 1] < -2].mean()) < 0.05
 
 
 def test_the_density_shows_a_neck_that_no_point_has_reached():

@@ -12,10 +12,10 @@ from switchflow.inference.space import Space
 from switchflow.inference.weights import effective_size
 
 MAX_PARETO_K = 0.7
-# Rounds at power 1 that may fail by their Pareto k, and the latest that are kept meanwhile.
-_PATIENCE, _KEPT_WHILE_HEAVY = 50, 3
-# The standard errors by which later rounds' evidence may exceed that of earlier ones.
-_DRIFT = 2.5
+# The latest rounds that are kept while the weights fail by their Pareto k.
+_KEPT_WHILE_HEAVY = 3
+# The share of the mass, times sqrt(ess), that a result may miss beyond what its later rounds do.
+_MOST_MISSED = 0.3
 # The share of the fitted density that goes to the best points, while the power is below 1.
 _AHEAD = 0.3
 
@@ -42,23 +42,27 @@ _UNDER_HEAVY_WEIGHTS = _Care(enough=0.01, tails=0.4, wide=0.3)
 class Annealing:
     """One run's state. In turn, `propose` a round, and `add` it once it has been evaluated.
 
-    Where calls are cheaper than fits, a Gaussian proposal within `enough` nats will do.
+    Where calls are cheaper than fits, a Gaussian proposal within `enough` nats will do. `effort`
+    scales the points in a round, and so the chance of finding a narrow peak.
 
     Attributes:
         power: That of the likelihood, in the density that the latest flow was fitted to.
         estimate: The result so far, once there has been a round.
+        is_heavy: Whether the power is 1, and that result fails by its Pareto k.
     """
 
     estimate: Estimate
 
-    def __init__(self, space: Space, ess: float, seed: int, enough: float = 0.0) -> None:
+    def __init__(
+        self, space: Space, ess: float, seed: int, enough: float = 0.0, effort: float = 1.0
+    ) -> None:
         self._enough = enough
         self.space, self.ess, self.seed, self.power = space, ess, seed, 0.0
         self.rounds: list[Round] = []
         self._pool, self._matcher = Pool(), Matcher(np.random.default_rng([seed, 1]))
-        self._size = self._usual_size = max(1_000, 100 * space.dim)
-        self._first_of_result = self._heavy_rounds = 0
-        self._was_heavy = False
+        self._size = self._usual_size = int(effort * max(1_000, 100 * space.dim))
+        self._first_of_result = 0
+        self.is_heavy = self._was_heavy = False
 
     @property
     def drawn(self) -> int:
@@ -90,7 +94,7 @@ class Annealing:
             # The best points so far lead the flow to where the next powers will need it.
             points = points.mixed(self._pool.points(1.0).truncated(int(wanted / 4)), _AHEAD)
         care = _AT_THE_END if self.power == 1 else _ON_THE_WAY
-        if before == 1 and self.estimate.pareto_k > MAX_PARETO_K:
+        if self.is_heavy:
             care = _UNDER_HEAVY_WEIGHTS
         # With many parameters a network costs more and gains less, so it waits until rounds grow.
         is_keeping_up = self.power < 1 and self._size < 1.5 * self._usual_size
@@ -109,19 +113,31 @@ class Annealing:
             return self._size
         drawn, lacking = sum(len(each.u) for each in rounds), self.ess - self.estimate.ess
         most = max(self._size, drawn * max(0.4, 4 * forecast - 2))
-        if self.estimate.pareto_k > MAX_PARETO_K:
+        if self.is_heavy:
             # The flow's reach grows by the round, more than by the point.
             most = min(most, 2 * self._size)
         needed = 1.05 * lacking / forecast if lacking > 0 else min(most, self.ess / 2)
         return int(np.clip(needed, self._usual_size / 2, most))
 
     def add(self, new: Round) -> None:
-        self._was_heavy = self._heavy_rounds > 0 and self.estimate.pareto_k > MAX_PARETO_K
         self.rounds.append(new)
         self._pool.add(new)
-        self._first_of_result += _outdated(self.rounds[self._first_of_result :])
+        self._first_of_result += self._outdated(self.rounds[self._first_of_result :])
         self.estimate = Estimate.best(self.rounds[self._first_of_result :])
-        self._heavy_rounds += self.power == 1 and self.estimate.pareto_k > MAX_PARETO_K
+        self._was_heavy = self.is_heavy
+        self.is_heavy = self.power == 1 and self.estimate.pareto_k > MAX_PARETO_K
+
+    def _outdated(self, rounds: list[Round]) -> int:
+        """How many of the first rounds came from flows that are now seen to have missed some mass.
+
+        While flows still find new mass, as along a ridge, that keeps the run from ending.
+        """
+        if Estimate.best(rounds).pareto_k > MAX_PARETO_K:
+            return max(len(rounds) - _KEPT_WHILE_HEAVY, 0)
+        missed = self._pool.missed(rounds)
+        counts = np.array([len(each.u) * each.forecast for each in rounds])
+        from_each = (counts * missed)[::-1].cumsum()[::-1] / counts[::-1].cumsum()[::-1]
+        return int((from_each <= from_each.min() + _MOST_MISSED / self.ess**0.5).argmax())
 
     @property
     def _has_size(self) -> bool:
@@ -130,22 +146,15 @@ class Annealing:
     @property
     def is_done(self) -> bool:
         """After heavy tails, one good round may be luck."""
-        return self._has_size and self.estimate.pareto_k <= MAX_PARETO_K and not self._was_heavy
-
-    @property
-    def is_stuck(self) -> bool:
-        return self._heavy_rounds >= _PATIENCE
+        return self._has_size and not (self.is_heavy or self._was_heavy)
 
     def control(self) -> Control:
         """A last fit, to take the posterior itself, with its own tails, to about N(0, I)."""
-        if isinstance(proposal := self.rounds[-1].proposal, FromPrior):
+        if isinstance(self.rounds[-1].proposal, FromPrior):
             return Control.identity(self.space.dim)
-        self._matcher.give_up_funnels()
         points = self._pool.points(self.power)
-        for _ in range(1 if isinstance(proposal.flows[0], Control) else 2):
-            flow = self._matcher.fit(points, _AT_THE_END.enough, tails=0.0, is_same=True).flow
-        assert isinstance(flow, Control)
-        return flow
+        flow = self._matcher.fit(points, _AT_THE_END.enough, tails=0.0, is_same=True).flow
+        return flow if isinstance(flow, Control) else flow.as_control()
 
     def describe(self) -> str:
         """A few words for a progress bar."""
@@ -159,7 +168,7 @@ class Annealing:
             return f"the likelihood was -inf at all {self.drawn:,} points; narrow the prior"
         if self.power < 1:
             return f"the likelihood's power had risen only to {self.power:.2g}, of 1"
-        if self.estimate.pareto_k > MAX_PARETO_K:
+        if self.is_heavy:
             return (
                 f"the weights are heavy-tailed, with a Pareto k of {self.estimate.pareto_k:.2f} "
                 f"where {MAX_PARETO_K} is allowed; is the likelihood random, or unbounded?"
@@ -167,15 +176,3 @@ class Annealing:
         if self._has_size:
             return "the weights were heavy-tailed, by their Pareto k, until the last round"
         return f"the effective size is {self.estimate.ess:,.0f}, of {self.ess:,.0f}"
-
-
-def _outdated(rounds: list[Round]) -> int:
-    """How many of the first rounds came from flows that are now seen to have missed some mass."""
-    if Estimate.best(rounds).pareto_k > MAX_PARETO_K:
-        return max(len(rounds) - _KEPT_WHILE_HEAVY, 0)
-    for count in range(len(rounds) - 1, 0, -1):
-        earlier, later = Estimate.of(rounds[:count]), Estimate.of(rounds[count:])
-        error = np.hypot(earlier.log_evidence_error, later.log_evidence_error)
-        if later.log_evidence > earlier.log_evidence + _DRIFT * error:
-            return count
-    return 0

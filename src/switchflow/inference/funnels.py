@@ -1,7 +1,7 @@
 """Funnels: an autoregressive map whose scales follow one coordinate.
 
-A control is piecewise linear, so it follows a funnel's neck only so far. Beyond that the weights
-have a Pareto k near 1. This map follows it all the way. It serves in proposals alone.
+Training takes a control only so far into a funnel's neck, and beyond that the weights have a Pareto
+k near 1. This map follows it all the way. A result needs a control, and gets one built to match.
 """
 
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ import numpy as np
 
 from switchflow.arrays import Floats
 from switchflow.flow import blocks
-from switchflow.flow.control import Control
+from switchflow.flow.control import Control, concatenate
 
 _KNOT_LEVELS = (0.1, 0.5, 0.9)
 _MARGINAL_LEVELS = (0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99)
@@ -19,6 +19,9 @@ _POINTS_PER_UNKNOWN = 3
 _WIDEST_LOG_SCALE = 25.0
 # Nats per point that the scales must gain to be worth trying.
 _LEAST_GAIN = 0.2
+# As a control: the most that a log scale changes in one step, and the half-width of that step's
+# wedge at its end, in sd. The steps go on past the outer knots by twice the distance between them.
+_STEP, _WEDGE, _REACH = 0.25, 1.5, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +82,8 @@ class Funnel:
         if n < _POINTS_PER_UNKNOWN * (len(rows) + gains.size):
             return self
         # The narrowest hundredth of the points counts as much as the next tenth, or as the rest.
-        weights = 1 / (self._log_scales(u).sum(axis=1).argsort().argsort() + 3 * self.dim)
+        widths = self._log_scales(u[:, driver]).sum(axis=1)
+        weights = 1 / (widths.argsort().argsort() + 3 * self.dim)
         smooth = np.zeros(n)
         for step in range(_GAUSS_NEWTON_STEPS):
             log_scales = (features @ gains.T).clip(-_WIDEST_LOG_SCALE, _WIDEST_LOG_SCALE)
@@ -123,22 +127,39 @@ class Funnel:
         return self.forward_and_log_det(u)[0]
 
     def forward_and_log_det(self, u: Floats) -> tuple[Floats, Floats]:
-        log_scales = self._log_scales(u)
+        log_scales = self._log_scales(u[:, self.driver])
         scaled = (u @ self.matrix.T + self.offset) / np.exp(log_scales)
         z, log_det = self.control.forward_and_log_det(scaled)
         return z, log_det + np.log(self.matrix.diagonal()).sum() - log_scales.sum(axis=1)
 
     def inverse(self, z: Floats) -> Floats:
         scaled = self.control.inverse(z)
-        residuals = scaled * np.exp(self._log_scales(scaled)) - self.offset
+        residuals = scaled * np.exp(self._log_scales(scaled[:, self.driver])) - self.offset
         return np.asarray(np.linalg.solve(self.matrix, residuals.T).T, np.float64)
+
+    def as_control(self) -> Control:
+        """Nearly the same map, in steps along the driver.
+
+        Each step gives all that lies past it the scales of its start, so the last one goes first.
+        """
+        span = _REACH * (self.knots[-1] - self.knots[0])
+        fine = np.linspace(self.knots[0] - span, self.knots[-1] + span, 1_000)
+        changes = abs(np.diff(self._log_scales(fine), axis=0)).max(axis=1)
+        travel = np.r_[0, changes.cumsum()]
+        levels = np.interp(np.linspace(0, travel[-1], int(travel[-1] / _STEP) + 2), travel, fine)
+        scales, driver = np.exp(self._log_scales(levels)), int(self.driver)
+        openings = _WEDGE * scales[1:] / np.maximum(np.diff(levels), 1e-300)[:, None]
+        steps = zip(levels[:-1], openings, scales[:-1] / scales[1:], strict=True)
+        wedges = [_wedge(driver, *step) for step in steps][::-1]
+        first, last = blocks.affine(self.matrix, self.offset), blocks.affine(np.diag(1 / scales[0]))
+        return concatenate([first, *wedges, last, self.control])
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         own = {name: value for name, value in vars(self).items() if name != "control"}
         return own | self.control.to_arrays()
 
-    def _log_scales(self, u: Floats) -> Floats:
-        log_scales = _features(u[:, self.driver], self.knots) @ self.gains.T
+    def _log_scales(self, driver: Floats) -> Floats:
+        log_scales = _features(driver, self.knots) @ self.gains.T
         return log_scales.clip(-_WIDEST_LOG_SCALE, _WIDEST_LOG_SCALE)
 
 
@@ -152,6 +173,21 @@ def flow_of(arrays: dict[str, np.ndarray]) -> Flow:
         return control
     names = "driver", "knots", "matrix", "offset", "gains"
     return Funnel(**{name: arrays[name] for name in names}, control=control)
+
+
+def _wedge(driver: int, level: float, openings: Floats, factors: Floats) -> Control:
+    """Scale each coordinate x by its factor where |x| < its opening times (driver - level)_+.
+
+    Shears bring each face of that wedge to x = 0 in turn, where one piece bends the axis.
+    """
+    axes, moved = np.eye(len(factors)), factors != 1
+
+    def shear(slopes: Floats) -> Control:
+        return Control([slopes * moved], axes[[driver]], [-level])
+
+    bend = Control(np.diag(np.log(factors))[moved], axes[moved], np.zeros(moved.sum()))
+    scaled = factors * openings
+    return concatenate([shear(openings), bend, shear(-2 * scaled), bend.reversed, shear(scaled)])
 
 
 def _features(values: Floats, knots: Floats) -> Floats:

@@ -33,7 +33,10 @@ from switchflow.sampler.posterior import Posterior
 from switchflow.train.loop import serial_blas
 
 MOST_PARAMETERS = 100
+_USUAL_ESS = 10_000
 _PROBES = 5
+# New rounds that may fail by their Pareto k. A resumed run has as many again.
+_PATIENCE = 50
 
 
 class NotConverged(ValueError):
@@ -41,7 +44,7 @@ class NotConverged(ValueError):
 
     Attributes:
         best: The `Posterior` so far, which is not to be trusted; None if there is none.
-        calls: Every call made. Pass it as `resume=`, with a higher limit, to go on.
+        calls: Every call made. Pass it as `resume=` to go on, with a higher limit if need be.
     """
 
     def __init__(self, message: str, best: Posterior | None, calls: Calls) -> None:
@@ -56,7 +59,7 @@ def from_likelihood(
     log_likelihood: Callable[[Floats], Any],
     prior: Any,
     *,
-    ess: float = 10_000,
+    ess: float = _USUAL_ESS,
     seed: int | None = 0,
     executor: Executor | None = None,
     vectorized: bool = True,
@@ -77,7 +80,7 @@ def from_likelihood(
     Args:
         log_likelihood: Takes (n, d) points, in the prior's order, to n values. They may be -inf.
         prior: A list or a dict by name of SciPy laws, or one joint law of SciPy or PyTorch.
-        ess: The effective sample size to reach.
+        ess: The effective sample size to reach. Above its default, the search for modes grows too.
         seed: Fixes the result, with or without an executor.
         executor: Any `concurrent.futures.Executor`, to spread the calls over.
         vectorized: False for a function that takes one point, (d,), to one value.
@@ -115,9 +118,10 @@ def from_likelihood(
     fixed = kept.calls.facts["seed"] if seed is None and kept.calls.facts else entropy(seed)
     kept.recognise(function="likelihood", seed=fixed, parameters=list(space.names))
     _recognise_problem(kept, space, evaluator)
+    annealing = Annealing(space, ess, fixed, effort=max(ess / _USUAL_ESS, 1))
     with interrupts.raised() if checkpoint else nullcontext():
         try:
-            return _run(Annealing(space, ess, fixed), evaluator, kept, most)
+            return _run(annealing, evaluator, kept, most)
         finally:
             kept.save()
 
@@ -130,29 +134,31 @@ def space_of(prior: Any) -> Space:
 
 def _run(annealing: Annealing, evaluator: Evaluator, kept: Checkpoint, most: int) -> Posterior:
     space, batches = annealing.space, kept.calls.rounds
-    made, status = [len(kept.calls)], ""
+    made, status, heavy = len(kept.calls), "", 0
     with progress("Annealing") as advance:
 
         def on_calls(count: int) -> None:
+            nonlocal made
             kept.save_if_due()
-            made[0] += count
-            advance(count, f"{made[0]:,} calls, {status}")
+            made += count
+            advance(count, f"{made:,} calls, {status}")
 
         while not annealing.is_done:
             index = len(annealing.rounds)
-            if annealing.is_stuck or annealing.drawn >= most:
-                limit = "" if annealing.is_stuck else f"the limit of {most:,} calls was reached: "
+            if (is_spent := annealing.drawn >= most) or heavy == _PATIENCE:
+                limit = f"the limit of {most:,} calls was reached: " if is_spent else ""
                 best = posterior_of(annealing, kept.calls, converged=False)
                 raise NotConverged(limit + annealing.shortfall(), best, kept.calls)
             # A resumed run fits its flows again, but keeps the ones that its points came from.
             with serial_blas():
                 proposal, forecast, size = annealing.propose()
-                if index == len(batches):
+                if is_new := index == len(batches):
                     size = min(size, most - annealing.drawn)
                     batches.append(_batch(space, proposal, size, annealing.rng()))
             status = annealing.describe()
             evaluator.fill(batches[index], on_calls)
             annealing.add(_round(space, batches[index], forecast))
+            heavy += is_new and annealing.is_heavy
     posterior = posterior_of(annealing, kept.calls, converged=True)
     assert posterior is not None
     return posterior

@@ -1,8 +1,8 @@
 """Fitting a flow q to a density p that is known, up to a factor, at points drawn from a law m.
 
 Maximum likelihood weights the score of point i by p_i / m_i. Here it is weighted by
-(p_i - q_i) / m_i, each normalised. The score has mean zero under q, so the second term is a control
-variate: it keeps the gradient's mean, and takes its variance to zero as q reaches p.
+(p_i - q_i) / m_i. The score has mean zero under q, so the second term is a control variate: it
+keeps the gradient's mean, and takes its variance to zero as q reaches p.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from switchflow.arrays import Floats
 from switchflow.flow import blocks
 from switchflow.flow.control import Control
 from switchflow.inference.funnels import Flow, Funnel
-from switchflow.inference.points import Points
+from switchflow.inference.points import Points, at_most_one
 from switchflow.inference.weights import normalised
 from switchflow.kernels.network import Batch, losses
 from switchflow.sampler.noise import BASES
@@ -58,14 +58,8 @@ class Matcher:
     """Fits one flow after another. Each trains on from the last, unless a new one does better."""
 
     def __init__(self, rng: np.random.Generator) -> None:
-        self._rng, self._funnels = rng, True
+        self._rng = rng
         self._training: _Training | None = None
-
-    def give_up_funnels(self) -> None:
-        """Fit only controls from now on."""
-        self._funnels = False
-        if self._training and isinstance(self._training.start, Funnel):
-            self._training = None
 
     def fit(self, points: Points, enough: float, tails: float, is_same: bool) -> Match:
         """A Gaussian if it is close enough to p, or else the best flow.
@@ -108,7 +102,7 @@ class Matcher:
         yield _standardised(points, scaling.then(start.control.at(np.empty(0))))
         # Heavier tails would favour a funnel's mouth, where every coordinate is large.
         plain = points.untilted().truncated()
-        if self._funnels and (funnel := Funnel.fit(*self._thinned(plain, plain.log_weights))):
+        if funnel := Funnel.fit(*self._thinned(plain, plain.log_weights)):
             near = plain.typical(0.01)
             near = near[np.flatnonzero(~near.held_out)[-_INITIALISING_POINTS:]]
             refined = funnel.refined(near.u, near.log_density)
@@ -148,6 +142,7 @@ def _gaussian(points: Points, start: Flow) -> Match:
     for _ in range(_GAUSSIAN_STEPS):
         z = (u - mean) @ np.linalg.inv(factor).T
         log_q = BASES["normal"].log_density(z)
+        log_q -= np.log(factor.diagonal()).sum()
         if not (divergence := points.divergences(log_q)[1]) < best[0] - 1e-4:
             break
         best = divergence, mean, factor
@@ -194,25 +189,27 @@ class _Training:
     def _batches(
         self, everything: Batch, points: Points, log_q: Floats
     ) -> Iterator[tuple[Batch, Floats]]:
-        """Points drawn from (p + q) / 2 and weighted to follow p, and the log density they have."""
+        """Points drawn from (p + q) / 2 and weighted to follow p, and their log intensity."""
         p = points.shares(points.log_weights)
         chances = p + points.shares(log_q - points.log_mixture)
-        for rows in self._rng.choice(len(p), (_STRIDE, _BATCH), p=chances / chances.sum()):
+        chances /= chances.sum()
+        log_mixture = points.log_mixture + np.log(_BATCH * (1 - points.held_out.mean()))
+        for rows in self._rng.choice(len(p), (_STRIDE, _BATCH), p=chances):
             weights = (p[rows] / chances[rows]).astype(np.float32)
             batch = Batch(*(array[rows] for array in everything))
-            log_drawn = points.log_mixture[rows] + np.log(chances[rows])
+            log_drawn = log_mixture[rows] + np.log(chances[rows])
             yield batch._replace(weights=weights / weights.mean()), log_drawn
 
     def _objective(self, step: tuple[Batch, Floats]) -> None:
         batch, log_drawn = step
-        signed = batch.weights - _BATCH * normalised(self._log_q(batch) - log_drawn)
+        signed = batch.weights - _BATCH * np.exp(at_most_one(self._log_q(batch) - log_drawn))
         self._network.add_gradient(batch._replace(weights=signed.astype(np.float32)))
 
     def _log_q(self, batch: Batch) -> Floats:
         """Under the heavy-tailed noise that the gradient is taken for."""
         z, log_det, _ = self._network.noise(batch)
         with np.errstate(invalid="ignore"):
-            values = (log_det - losses(z))[0]
+            values = (log_det - losses(z))[0] - len(z) * np.log(2 * np.pi) / 2
         return np.where(np.isfinite(values), values, -np.inf)
 
 

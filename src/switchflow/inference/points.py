@@ -78,17 +78,28 @@ class Points:
         return replace(self, log_weights=mixture)
 
     def divergences(self, log_q: Floats) -> tuple[float, float]:
-        """KL(p, q) on the fitted points and on the held-out ones, each normalised over them."""
+        """KL(p, q) on the fitted points and on the held-out ones."""
         own = log_q - self.log_mixture
         fitted, held_out = (
-            _divergence(self.log_weights[rows], own[rows])
+            _divergence(self.log_weights[rows], own[rows] - np.log(rows.mean()))
             for rows in (~self.held_out, self.held_out)
         )
         return fitted, held_out
 
 
+def at_most_one(log_masses: Floats) -> Floats:
+    """The logs of a flow's masses at some points, normalised only if they sum to more than 1.
+
+    What they lack lies where no point is. Were they always normalised, that would cost nothing,
+    and training could push any share of the flow out there.
+    """
+    return log_masses - max(log_sum(log_masses), 0)
+
+
 def _divergence(log_p: Floats, log_q: Floats) -> float:
+    """The sum of p log(p / q) - p + q, which is KL(p, q) extended to masses of any total."""
     p = normalised(log_p)
     if not p.any() or not np.isfinite(log_q[p > 0]).all():
         return np.inf
-    return float(p[p > 0] @ (np.log(p[p > 0]) - log_q[p > 0]) + log_sum(log_q))
+    log_q = at_most_one(log_q)
+    return float(p[p > 0] @ (np.log(p[p > 0]) - log_q[p > 0]) + np.expm1(log_sum(log_q)))

@@ -13,6 +13,8 @@ from switchflow.inference.weights import effective_size, log_sum, normalised, pa
 _HOLD_OUT_EVERY = 6
 _LEAST_ROUNDS = 4
 _NEGLIGIBLE_SHARE = 0.005
+# Where weights pass this many times their mean, a round has too few points to show in its error.
+_OUT_OF_REACH = 100.0
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,13 @@ class Pool:
             self._rounds, self._terms = self._rounds[1:], self._terms[1:, count:]
             self._gather()
 
+    def missed(self, latest: Sequence[Round]) -> Floats:
+        """The share of the posterior out of reach of each of those rounds; 1 for forgotten ones."""
+        p, terms = normalised(self.log_weights(1.0)), self._terms[-len(latest) :]
+        sizes = np.array([[len(each.u)] for each in latest[-len(terms) :]])
+        is_missed = p * sizes > _OUT_OF_REACH * np.exp(_log_ratio(terms, self._log_mixture))
+        return np.r_[np.ones(len(latest) - len(terms)), is_missed @ p]
+
     def points(self, power: float) -> Points:
         u, held_out = joined(self._rounds, "u"), joined(self._rounds, "held_out")
         log_weights, log_mixture = self.log_weights(power), self._log_mixture
@@ -154,4 +163,4 @@ class Estimate:
 
 def _log_ratio(above: Floats, below: Floats) -> Floats:
     possible = (above > -np.inf) & (below > -np.inf)
-    return np.subtract(above, below, out=np.full(len(above), -np.inf), where=possible)
+    return np.subtract(above, below, out=np.full(above.shape, -np.inf), where=possible)
