@@ -103,8 +103,7 @@ def test_log_prob_is_the_density_of_the_draws():
 
 
 @pytest.mark.parametrize("name", ["banana", "two contexts", "three contexts"])
-def test_the_joint_control_and_the_look_up_are_the_same_flow(name, monkeypatch):
-    monkeypatch.setattr("switchflow.flow.gridded._FEW_NODES", 0)
+def test_the_joint_control_and_the_look_up_are_the_same_flow(name):
     model, y = sampler(name), contexts_of(name, 70)
     noise, encoded = np.random.default_rng(1).random((len(y), 1)), model.encode_given(y)
     features = np.zeros((len(y), model.control.dim - y.shape[1] - 1))

@@ -3,28 +3,43 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from switchflow.arrays import Floats, Integers, finite
-from switchflow.flow.control import Control
+from switchflow.flow.control import Control, concatenate
 from switchflow.flow.layers import Layer
-from switchflow.kernels.conditional import (
-    Dense,
-    Joint,
-    compile_dense,
-    fill_layer,
-    flow_groups,
-    flow_jointly,
-)
+from switchflow.kernels.conditional import flow_at
+from switchflow.kernels.lanes import WIDTH
 from switchflow.kernels.pairs import Pairs, compile_pairs
-from switchflow.kernels.units import Hinges
+from switchflow.kernels.units import Units, compile_units, conditioned
 
-# Working out a context's biases by itself costs as much as this many points on the joint route.
-_POINTS_PER_CONTEXT = 24
-# The joint route pays for a whole tile, however few of its lanes are used.
-_FEW_CONTEXTS = 4
+# `move` works out this many offsets at a time, so that they stay in the cache.
+_OFFSETS_AT_ONCE = 2**18
+
+
+class Conditioned(NamedTuple):
+    """A conditional control at some `contexts`, whose conditioner has run once and for all."""
+
+    pairs: Pairs
+    offsets: Floats
+    contexts: int
+    dim: int
+
+    def move(
+        self, points: Floats, owners: Integers, with_log_det: bool = False
+    ) -> tuple[Floats, Floats]:
+        """Move each point at the context that its owner numbers. Columns come back contiguous."""
+        if points.shape != (len(owners), self.dim):
+            raise ValueError(f"expected the shape {len(owners), self.dim}, not {points.shape}")
+        if len(owners) and not 0 <= owners.min() <= owners.max() < self.contexts:
+            raise ValueError(f"the owners must number the {self.contexts} contexts")
+        moved, log_det = np.empty(points.shape[::-1]), np.empty(len(points) if with_log_det else 0)
+        flow_at(
+            self.pairs, self.offsets, _plain(owners, np.int64), _plain(points.T), moved, log_det
+        )
+        return moved.T, log_det
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,38 +146,33 @@ class ConditionalControl:
     @cached_property
     def joint(self) -> Control:
         """The one control on (y, units, x) that keeps y, takes the units from zero and moves x."""
-        pieces, (starts, knots, gains) = self.pieces, self._hinges
-        normals, biases = self._unit_planes()
-        unit = np.arange(len(biases)).repeat(np.diff(starts))
-        w = np.zeros((len(unit), normals.shape[1]))
-        w[np.arange(len(unit)), self.context_dim + unit] = gains
-        moving = Control(*self._on_joint_state(pieces.w), pieces.b, pieces.duration)
-        return Control(w, normals[unit], biases[unit] - knots).then(moving)
-
-    def _unit_planes(self) -> tuple[Floats, Floats]:
-        """Each unit's normal on the joint state, and its bias."""
-        size = len(self.coupling) + self.pieces.dim
-        normals = [np.pad(w.T, ((0, 0), (0, size - len(w)))) for w, *_ in self.layers]
-        biases = [layer.bias for layer in self.layers]
-        return np.vstack([np.empty((0, size)), *normals]), np.concatenate([[], *biases])
-
-    def _on_joint_state(self, directions: Floats) -> tuple[Floats, Floats]:
-        """The directions and normals of the pieces that move x."""
-        padded = np.pad(directions, ((0, 0), (len(self.coupling), 0)))
-        return padded, np.hstack([self.coupling.T, self.pieces.a])
+        pieces, size = self.pieces, len(self.coupling) + self.pieces.dim
+        stages = []
+        for weight, bias, knots, gains in self.layers:
+            unit, knot = np.nonzero(gains.T)
+            w = np.zeros((len(unit), size))
+            w[np.arange(len(unit)), len(weight) + unit] = gains[knot, unit]
+            normals = np.pad(weight.T[unit], ((0, 0), (0, size - len(weight))))
+            stages.append(Control(w, normals, bias[unit] - knots[knot]))
+        w = np.pad(pieces.w, ((0, 0), (len(self.coupling), 0)))
+        moving = Control(w, np.hstack([self.coupling.T, pieces.a]), pieces.b, pieces.duration)
+        return concatenate([*stages, moving])
 
     def features(self, contexts: Floats) -> Floats:
         """The (m, features) values that the biases are affine in."""
-        features = np.empty((len(contexts), len(self.coupling)))
-        features[:, : self.context_dim] = contexts
-        for layer, (dense, knots, gains) in zip(self.layers, self._dense_layers, strict=True):
-            fill_layer(dense, knots, gains, features, len(layer.weight))
-        return features
+        self._check(contexts)
+        tiles = conditioned(self._units, _plain(contexts), 0, len(self.coupling))
+        return tiles.swapaxes(1, 2).reshape(len(tiles) * WIDTH, len(self.coupling))[: len(contexts)]
 
     def at(self, context: Floats) -> Control:
         """The control on the targets at one context."""
         biases = self.pieces.b + self.features(context[None])[0] @ self.coupling
         return Control(self.pieces.w, self.pieces.a, biases, self.pieces.duration)
+
+    def given(self, contexts: Floats) -> Conditioned:
+        """The flow at those contexts, to use many times. Each takes a kilobyte or two."""
+        self._check(contexts)
+        return Conditioned(self._pairs, self._offsets(contexts), len(contexts), self.pieces.dim)
 
     def move(
         self, points: Floats, contexts: Floats, edges: Integers, with_log_det: bool = False
@@ -171,58 +181,64 @@ class ConditionalControl:
 
         Returns the moved points, and their log dets if asked for.
         """
-        expected = (edges[-1], self.pieces.dim), (len(edges) - 1, self.context_dim)
-        if (points.shape, contexts.shape) != expected:
-            raise ValueError(f"expected shapes {expected}, not {points.shape, contexts.shape}")
-        points = np.require(points, np.float64, ["C", "W"])
-        moved, log_det = np.empty_like(points), np.empty(len(points) if with_log_det else 0)
-        if len(contexts) <= max(_FEW_CONTEXTS, len(points) / _POINTS_PER_CONTEXT):
-            flow_groups(
-                *self._layouts, self._biases, self.features(contexts), edges, points, moved, log_det
+        if (len(points), len(contexts)) != (edges[-1], len(edges) - 1):
+            raise ValueError(f"the edges do not share {len(points)} points among {len(contexts)}")
+        step = max(_OFFSETS_AT_ONCE // max(len(self.sharing[0]), 1), 1)
+        step = step - step % WIDTH or step
+        moved, log_det = np.empty_like(points, np.float64), np.empty(len(points) * with_log_det)
+        for first in range(0, len(contexts), step):
+            own, flow = edges[first : first + step + 1], self.given(contexts[first : first + step])
+            rows, owners = (
+                slice(own[0], own[-1]),
+                np.arange(len(own) - 1).repeat(own[1:] - own[:-1]),
             )
-        else:
-            paired = np.repeat(contexts, np.diff(edges), axis=0)
-            flow_jointly(self._joint_layout, paired, points, moved, log_det)
+            moved[rows], log_det[rows] = flow.move(points[rows], owners, with_log_det)
         return moved, log_det
 
-    def _pair_starts(self) -> Integers:
-        """Planar pieces go one by one, as their own kernel takes them; others go in twos."""
-        return np.arange(0, len(self.pieces), 1 if self.pieces.dim <= 2 else 2)
+    def _check(self, contexts: Floats) -> None:
+        if contexts.shape[1:] != (self.context_dim,):
+            raise ValueError(
+                f"expected {self.context_dim} columns of context, not {contexts.shape}"
+            )
+
+    def _offsets(self, contexts: Floats) -> Floats:
+        """What is added to the biases, as `flow_at` takes it."""
+        return conditioned(
+            self._conditioner, _plain(contexts), len(self.coupling), len(self.sharing[0])
+        )
+
+    @property
+    def _biases(self) -> Floats:
+        """What the offsets are added to."""
+        return self.pieces.b
 
     @cached_property
-    def _layouts(self) -> tuple[Floats, Pairs]:
-        pieces, program = self.pieces, self.pieces.program
-        return program.planar, compile_pairs(
-            pieces.a, pieces.increments, program.s, self._pair_starts()
+    def sharing(self) -> tuple[Integers, Integers]:
+        """Neighbours of one coupling share an offset: its first piece, and each piece's offset."""
+        differs = (self.coupling[:, 1:] != self.coupling[:, :-1]).any(axis=0)
+        is_first = np.r_[True, differs][: len(self.pieces)]
+        return np.flatnonzero(is_first), is_first.cumsum() - 1
+
+    @cached_property
+    def _pairs(self) -> Pairs:
+        pieces = self.pieces
+        return compile_pairs(
+            pieces.a, self._biases, pieces.increments, pieces.program.s, self.sharing[1]
         )
 
     @cached_property
-    def _hinges(self) -> Hinges:
-        knots = [np.tile(layer.knots, len(layer.bias)) for layer in self.layers]
-        gains = np.concatenate([[], *(layer.gains.T.ravel() for layer in self.layers)])
-        counts = [count for layer in self.layers for count in (layer.gains != 0).sum(axis=0)]
-        return Hinges(
-            np.cumsum([0, *counts]), np.concatenate([[], *knots])[gains != 0], gains[gains != 0]
-        )
+    def _units(self) -> Units:
+        return compile_units(self.layers)
 
     @cached_property
-    def _joint_layout(self) -> Joint:
-        normals, biases = self._unit_planes()
-        # Units pair up within a layer, where neither reads the other.
-        ends = np.cumsum([0, *(len(layer.bias) for layer in self.layers)])
-        firsts = [first for start, stop in pairwise(ends) for first in range(start, stop, 2)]
-        units = compile_pairs(normals, 0 * normals, 0 * biases, np.array(firsts, dtype=np.int64))
-        u, a = self._on_joint_state(self.pieces.increments)
-        pieces = compile_pairs(a, u, self.pieces.program.s, self._pair_starts())
-        return Joint(units, biases, self._hinges, pieces, np.array(self.pieces.b))
+    def _conditioner(self) -> Units:
+        """The layers, and then the offsets as one more, which is linear."""
+        weight, count = self.coupling[:, self.sharing[0]], len(self.sharing[0])
+        linear = Layer(weight, np.zeros(count), np.empty(0), np.empty((0, count)))
+        return compile_units([*self.layers, linear])
 
-    @cached_property
-    def _dense_layers(self) -> list[tuple[Dense, Floats, Floats]]:
-        return [
-            (compile_dense(weight, bias), np.array(knots), np.array(gains, order="C"))
-            for weight, bias, knots, gains in self.layers
-        ]
 
-    @cached_property
-    def _biases(self) -> Dense:
-        return compile_dense(self.coupling, self.pieces.b)
+def _plain(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+    """Contiguous and writable: Numba would compile a kernel again for any other kind of array."""
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.writeable else array.copy()

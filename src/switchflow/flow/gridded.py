@@ -8,11 +8,8 @@ import numpy as np
 from switchflow.arrays import Floats, Integers
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
-from switchflow.kernels.conditional import compile_dense, flow_groups
+from switchflow.kernels.conditional import interpolated
 
-# Up to this many nodes, running the layers costs less than looking up.
-_FEW_NODES = 256
-_CONTEXTS_AT_ONCE = 32
 _MOST_JOINT_BYTES = 2**31
 
 
@@ -51,23 +48,17 @@ class GriddedControl(ConditionalControl):
             )
         return super().joint
 
-    def move(
-        self, points: Floats, contexts: Floats, edges: Integers, with_log_det: bool = False
-    ) -> tuple[Floats, Floats]:
-        expected = (edges[-1], self.pieces.dim), (len(edges) - 1, self.context_dim)
-        if self._nodes <= _FEW_NODES or (points.shape, contexts.shape) != expected:
-            return super().move(points, contexts, edges, with_log_det)
-        points = np.require(points, np.float64, ["C", "W"])
-        moved, log_det = np.empty_like(points), np.empty(len(points) if with_log_det else 0)
-        nodes, weights = self._simplices(contexts)
-        for first in range(0, len(contexts), _CONTEXTS_AT_ONCE):
-            rows = slice(first, first + _CONTEXTS_AT_ONCE)
-            used, columns = np.unique(nodes[rows], return_inverse=True)
-            features = np.zeros((len(columns), len(used)))
-            np.put_along_axis(features, columns, weights[rows], axis=1)
-            biases = compile_dense(self._table[used], np.zeros(len(self.pieces)))
-            flow_groups(*self._layouts, biases, features, edges[first:], points, moved, log_det)
-        return moved, log_det
+    def _offsets(self, contexts: Floats) -> Floats:
+        return interpolated(self._table, *self._simplices(contexts))
+
+    @cached_property
+    def sharing(self) -> tuple[Integers, Integers]:
+        return (every := np.arange(len(self.pieces))), every
+
+    @property
+    def _biases(self) -> Floats:
+        """The table holds them whole."""
+        return np.zeros(len(self.pieces))
 
     @property
     def _nodes(self) -> int:
@@ -94,4 +85,6 @@ class GriddedControl(ConditionalControl):
         order = np.argsort(corner - places, axis=1)
         shares = np.take_along_axis(places - corner, order, axis=1)
         nodes = np.column_stack([corner @ strides, strides[order]]).cumsum(axis=1)
-        return nodes, -np.diff(shares, prepend=1, append=0)
+        return np.ascontiguousarray(nodes), np.ascontiguousarray(
+            -np.diff(shares, prepend=1, append=0)
+        )

@@ -1,114 +1,94 @@
-"""The flow of pieces whose biases depend on a context.
+"""The flow of pieces whose biases are raised by offsets that differ from context to context.
 
-Both routes add the same terms in the same order, so a point gets the same bits from either.
+A tile of points at one context takes its biases as numbers, and any other tile as lanes. Both add
+the same terms in the same order, so a point gets the same bits whatever its neighbours are.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
 from switchflow.arrays import Floats, Integers
-from switchflow.kernels.jit import kernel
-from switchflow.kernels.lanes import WIDTH
-from switchflow.kernels.pairs import Pairs, flow_tile_in_pairs
-from switchflow.kernels.pieces import flow_planar_tile, new_tile, read_tile, write_tile
-from switchflow.kernels.units import Hinges, bend, fill_tile
+from switchflow.kernels.jit import inner, kernel
+from switchflow.kernels.lanes import WIDTH, aligned_empty, load, splat, store
+from switchflow.kernels.pairs import Pairs, flow_line, flow_tile_in_pairs
+from switchflow.kernels.pieces import new_tile
+
+# Gathering a tile of one offset costs as much as moving a tile through this many pieces.
+_PIECES_PER_GATHER = 3
 
 
-class Dense(NamedTuple):
-    """The affine map v -> v @ weight + bias, with the weight's rows cut down to their bands.
+@kernel
+def flow_at(
+    pairs: Pairs, offsets: Floats, owners: Integers, points: Floats, moved: Floats, log_det: Floats
+) -> None:
+    """Move each of (d, n) points at the context that its owner numbers.
 
-    A row (j, first, start, stop) of `bands` says that input j feeds the outputs from `first` on,
-    with the weights `values[start:stop]`.
+    `offsets` has shape (tiles, columns, lanes), with that many contexts in a tile.
     """
-
-    bands: Integers
-    values: Floats
-    bias: Floats
-
-
-def compile_dense(weight: Floats, bias: Floats) -> Dense:
-    """Lay an affine map out for the kernels, without the zeros at the ends of its rows."""
-    reads = np.flatnonzero(weight.any(axis=1))
-    if len(reads) == 0:
-        return Dense(np.empty((0, 4), dtype=np.int64), np.empty(0), np.array(bias))
-    used = weight[reads] != 0
-    first, last = used.argmax(axis=1), len(bias) - used[:, ::-1].argmax(axis=1)
-    stops, outputs = np.cumsum(last - first), np.arange(len(bias))
-    values = weight[reads][(first[:, None] <= outputs) & (outputs < last[:, None])]
-    bands = np.column_stack([reads, first, stops - (last - first), stops])
-    return Dense(bands, values, np.array(bias))
-
-
-@kernel
-def _apply(dense: Dense, inputs: Floats, out: Floats) -> None:
-    bands, values = dense.bands, dense.values
-    for k in range(len(out)):
-        out[k] = dense.bias[k]
-    for row in range(len(bands)):
-        value = inputs[bands[row, 0]]
-        if value != 0.0:
-            # Unsigned indices need no wrap-around test, which would stop the loop vectorising.
-            first, start = np.uint64(bands[row, 1]), np.uint64(bands[row, 2])
-            for i in range(np.uint64(bands[row, 3]) - start):
-                out[first + np.uint64(i)] += values[start + np.uint64(i)] * value
-
-
-@kernel
-def fill_layer(dense: Dense, knots: Floats, gains: Floats, features: Floats, first: int) -> None:
-    """Write one layer's units into the columns of `features` from `first` on."""
-    levels = np.empty(len(dense.bias))
-    for row in features:
-        _apply(dense, row, levels)
-        bend(knots, gains, levels, row[first : first + len(levels)])
+    (_, count, lanes), flat, index = offsets.shape, offsets.reshape(-1), np.uint64
+    tile, gathered = new_tile(len(points)), aligned_empty(count * WIDTH, np.float64)
+    raised, firsts = np.empty(len(pairs.biases)), np.empty(WIDTH, np.uint64)
+    start, owner = 0, -1
+    while start < len(owners):
+        own = owners[start : start + WIDTH]
+        alike = _leading(own, 0)
+        b, first = pairs.biases, own[0] // lanes * count * lanes + own[0] % lanes
+        if alike == len(own) or alike * (len(b) + _PIECES_PER_GATHER * count) > WIDTH * len(b):
+            if owner != own[0]:
+                for k in range(len(b)):
+                    column = pairs.pairs[k >> 1].columns[k & 1]
+                    raised[k] = b[k] + flat[index(first) + column * index(lanes)]
+            owner, own, b, by_lane = own[0], own[:alike], raised, gathered[:0]
+        elif lanes == WIDTH and own[0] % WIDTH == 0 and _leading(own, 1) == len(own):
+            by_lane = flat[first : first + count * WIDTH]
+        else:
+            for i in range(WIDTH):
+                context = own[min(i, len(own) - 1)]
+                firsts[i] = context // lanes * count * lanes + context % lanes
+            for k in range(count):
+                for i in range(WIDTH):
+                    gathered[index(k * WIDTH + i)] = flat[firsts[i] + index(k * lanes)]
+            by_lane = gathered
+        span, stop = len(own), start + len(own)
+        for j in range(len(points)):
+            # Spare lanes would otherwise be moved again and again, and could overflow.
+            store(tile, j * WIDTH, splat(0.0))
+            _copy(points[j, start:], tile[j * WIDTH :], span)
+        if len(points) == 1:
+            flow_line(pairs, b, by_lane, tile, len(log_det) > 0)
+        else:
+            flow_tile_in_pairs(pairs, b, by_lane, tile, len(log_det) > 0)
+        for j in range(len(points)):
+            _copy(tile[j * WIDTH :], moved[j, start:], span)
+        if len(log_det):
+            _copy(tile[len(points) * WIDTH :], log_det[start:], span)
+        start = stop
 
 
 @kernel
-def flow_groups(
-    planar: Floats,
-    pairs: Pairs,
-    biases: Dense,
-    features: Floats,
-    edges: Integers,
-    points: Floats,
-    moved: Floats,
-    log_det: Floats,
-) -> None:
-    """Move `points[edges[i]:edges[i + 1]]` at context i, whose biases are worked out once."""
-    b, tile = np.empty(len(biases.bias)), new_tile(points.shape[1])
-    for i in range(len(features)):
-        _apply(biases, features[i], b)
-        for start in range(edges[i], edges[i + 1], WIDTH):
-            stop = min(start + WIDTH, edges[i + 1])
-            read_tile(tile, 0, points[start:stop])
-            if len(planar):
-                flow_planar_tile(planar, b, tile, len(log_det) > 0)
-            else:
-                flow_tile_in_pairs(pairs, b, tile, len(log_det) > 0)
-            write_tile(tile, 0, moved[start:stop], log_det[start:stop])
+def interpolated(table: Floats, nodes: Integers, weights: Floats) -> Floats:
+    """Offsets with one context in a tile: for each, the sum of its `nodes`' weighted rows."""
+    offsets = np.zeros((len(nodes), table.shape[1]))
+    for i, own in enumerate(offsets):
+        for corner in range(nodes.shape[1]):
+            row, weight = table[nodes[i, corner]], weights[i, corner]
+            for k in range(len(own)):
+                own[k] += weight * row[k]
+    return offsets.reshape(len(nodes), table.shape[1], 1)
 
 
-class Joint(NamedTuple):
-    """The joint control on (features, point): the units, then the pieces that move the point."""
+@inner
+def _copy(source: Floats, target: Floats, count: int) -> None:
+    if count == WIDTH:
+        store(target, 0, load(source, 0))
+    else:
+        for i in range(count):
+            target[i] = source[i]
 
-    units: Pairs
-    unit_biases: Floats
-    hinges: Hinges
-    pieces: Pairs
-    biases: Floats
 
-
-@kernel
-def flow_jointly(
-    joint: Joint, contexts: Floats, points: Floats, moved: Floats, log_det: Floats
-) -> None:
-    """Move each point at its own context."""
-    features = contexts.shape[1] + len(joint.unit_biases)
-    tile = new_tile(features + points.shape[1])
-    for start in range(0, len(points), WIDTH):
-        stop = start + WIDTH
-        read_tile(tile, 0, contexts[start:stop])
-        read_tile(tile, features, points[start:stop])
-        fill_tile(joint.units, joint.unit_biases, joint.hinges, tile, contexts.shape[1])
-        flow_tile_in_pairs(joint.pieces, joint.biases, tile, len(log_det) > 0)
-        write_tile(tile, features, moved[start:stop], log_det[start:stop])
+@inner
+def _leading(owners: Integers, step: int) -> int:
+    """How many of the first owners go up in that step."""
+    for i in range(len(owners)):
+        if owners[i] != owners[0] + i * step:
+            return i
+    return len(owners)

@@ -29,7 +29,7 @@ def kernel(function: Function, **options: Any) -> Function:
     Indices are not checked, so callers check shapes. Only this folder's files key the cache, so a
     kernel's callees and constants must live here too.
     """
-    dispatcher = numba.njit(**_OPTIONS, **options)(function)
+    dispatcher = numba.njit(**_OPTIONS | options)(function)
     dispatcher._cache = _Cache(function)
     return dispatcher
 
@@ -42,6 +42,11 @@ def in_place(function: Function) -> Function:
 def inner(function: Function) -> Function:
     """An `in_place` kernel that only other kernels call."""
     return kernel(function, _nrt=False, no_cpython_wrapper=True)
+
+
+def uncontracted(function: Function) -> Function:
+    """An `in_place` kernel whose loops round alike in their vectorised part and in their tail."""
+    return kernel(function, _nrt=False, fastmath=False)
 
 
 def in_place_for(signature: str) -> Callable[[Function], Function]:

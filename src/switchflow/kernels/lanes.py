@@ -203,8 +203,8 @@ def maximum(_: Any, z: Any, least: Any) -> Any:
 
 @intrinsic
 def relu(_: Any, z: Any) -> Any:
-    """max(z, 0), keeping NaN."""
-    return _elementwise(lambda builder, v: _maximum(builder, v, v.type(None)), z)
+    """max(z, -0.0), keeping NaN. With +0.0, LLVM would take two instructions and not one."""
+    return _elementwise(lambda builder, v: _maximum(builder, v, v.type([-0.0] * z.count)), z)
 
 
 @intrinsic
@@ -268,6 +268,19 @@ def bits_above(_: Any, value: Any, threshold: Any) -> Any:
         return builder.zext(bits, ir.IntType(64))
 
     return types.uint64(value, threshold), generate
+
+
+@intrinsic
+def all_at_most(_: Any, value: Any, threshold: Any) -> Any:
+    """Whether no lane is above the threshold, or NaN."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        limit = _broadcast(context, builder, values[1], threshold, value)
+        above = builder.fcmp_unordered(">", values[0], limit)
+        bits = builder.bitcast(above, ir.IntType(value.count))
+        return builder.icmp_unsigned("==", bits, bits.type(0))
+
+    return types.boolean(value, threshold), generate
 
 
 @intrinsic

@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 from switchflow.arrays import Floats
 from switchflow.kernels.jit import kernel
 from switchflow.kernels.lanes import (
+    PART,
     WIDTH,
     add,
     aligned_empty,
     fma,
     load,
+    load_part,
     relu,
     splat,
+    splat_part,
     store,
     where_positive,
 )
@@ -148,20 +151,21 @@ def _flow_tile(program: Program, b: Floats, tile: Floats, with_log_det: bool) ->
 @kernel
 def flow_planar_tile(rows: Floats, b: Floats, tile: Floats, with_log_det: bool) -> None:
     """As `_flow_tile`, with the points held in registers throughout, which is far faster."""
-    x, log_det = load(tile, 0), splat(0.0)
-    if len(tile) == 2 * WIDTH:
-        for k in range(len(b)):
-            z = relu(fma(rows[k, 0], x, b[k]))
-            x = fma(rows[k, 2], z, x)
-            if with_log_det:
-                log_det = add(log_det, where_positive(z, rows[k, 4]))
-    else:
-        y = load(tile, WIDTH)
-        for k in range(len(b)):
-            z = relu(fma(rows[k, 1], y, fma(rows[k, 0], x, b[k])))
-            x, y = fma(rows[k, 2], z, x), fma(rows[k, 3], z, y)
-            if with_log_det:
-                log_det = add(log_det, where_positive(z, rows[k, 4]))
-        store(tile, WIDTH, y)
-    store(tile, 0, x)
-    store(tile, len(tile) - WIDTH, log_det)
+    for part in range(0, WIDTH, PART):
+        x, log_det = load_part(tile, part), splat_part(0.0)
+        if len(tile) == 2 * WIDTH:
+            for k in range(len(b)):
+                z = relu(fma(rows[k, 0], x, b[k]))
+                x = fma(rows[k, 2], z, x)
+                if with_log_det:
+                    log_det = add(log_det, where_positive(z, rows[k, 4]))
+        else:
+            y = load_part(tile, WIDTH + part)
+            for k in range(len(b)):
+                z = relu(fma(rows[k, 1], y, fma(rows[k, 0], x, b[k])))
+                x, y = fma(rows[k, 2], z, x), fma(rows[k, 3], z, y)
+                if with_log_det:
+                    log_det = add(log_det, where_positive(z, rows[k, 4]))
+            store(tile, WIDTH + part, y)
+        store(tile, part, x)
+        store(tile, len(tile) - WIDTH + part, log_det)

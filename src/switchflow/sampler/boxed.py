@@ -34,8 +34,9 @@ class BoxSampler(Sampler):
     ) -> None:
         nodes = [np.array(axis, dtype=np.float64) for axis in record["nodes"]]
         axes = tuple((axis - axis[0]) / (axis[-1] - axis[0]) for axis in nodes)
-        gridded = GriddedControl(flow.pieces, flow.coupling, flow.layers, axes)
-        super().__init__(gridded, targets, givens, base, record)
+        if axes or flow.context_dim:
+            flow = GriddedControl(flow.pieces, flow.coupling, flow.layers, axes)
+        super().__init__(flow, targets, givens, base, record)
         if record["refused"]:
             self.givens = _PartialGivens(givens, nodes, record["refused"])
         self.distribution = replace(self.distribution, givens=self.givens)

@@ -153,33 +153,27 @@ class Distribution:
         """Rows in one thread's chunk: few enough that their encoded contexts stay in the cache."""
         return BLOCK // 8 if many_contexts and self.givens.width > 32 else BLOCK
 
-    def _pull(self, u: Floats, contexts: Floats, edges: Integers) -> tuple[Floats, Floats]:
-        """The noise behind encoded points, and the flow's log density at them."""
-        inputs = contexts[:, : self.givens.width]
-        z, log_det = self.flow.reversed.move(u, inputs, edges, with_log_det=True)
-        return z, self.base.log_density(z) + log_det
-
-    def _log_flow_density(self, u: Floats, contexts: Floats, owners: Integers) -> Floats:
-        """At encoded points in any order, each with the number of its context."""
-        if len(contexts) == 1:
-            return self._pull(u, contexts, np.array([0, len(u)]))[1]
-        order, scores = owners.argsort(kind="stable"), np.empty(len(u))
-        edges = np.flatnonzero(np.diff(owners[order], prepend=-1, append=-1))
-        scores[order] = self._pull(u[order], contexts[owners[order[edges[:-1]]]], edges)[1]
-        return scores
-
     def _log_density(
         self, x: Floats, contexts: Floats, repeats: int = 1, fraction: Floats | float = 0.5
     ) -> Floats:
         """The log density at one place in each row's bin. Each context has `repeats` rows."""
         u, log_jacobian = self.targets.encode(x, fraction, self._for_rows(contexts, repeats))
-        edges = np.arange(len(contexts) + 1) * (len(u) if len(contexts) == 1 else repeats)
-        z, scores = self._pull(u, contexts, edges)
-        if self.targets.folds and len(u):
-            scores = self.targets.folds.log_density(
-                u, z, scores, lambda v, rows: self._log_flow_density(v, contexts, rows // repeats)
-            )
-        return scores + log_jacobian
+        inputs, repeats = (
+            contexts[:, : self.givens.width],
+            len(u) if len(contexts) == 1 else repeats,
+        )
+        if not (self.targets.folds and len(u)):
+            edges = np.arange(len(inputs) + 1) * repeats
+            z, log_det = self.flow.reversed.move(u, inputs, edges, with_log_det=True)
+            return self.base.log_density(z) + log_det + log_jacobian
+        flow = self.flow.reversed.given(inputs)
+
+        def pull(points: Floats, rows: Integers) -> tuple[Floats, Floats]:
+            z, log_det = flow.move(points, rows // repeats, with_log_det=True)
+            return z, self.base.log_density(z) + log_det
+
+        z, own = pull(u, np.arange(len(u)))
+        return self.targets.folds.log_density(u, z, own, lambda *at: pull(*at)[1]) + log_jacobian
 
     def _for_rows(self, contexts: Floats, repeats: int | Integers) -> Floats | None:
         """The contexts as the targets' encodings take them, if they take any."""

@@ -60,14 +60,19 @@ class Line:
         intervals = [np.array([low, high])]
         if self.fold:
             intervals += [self.fold.image(np, intervals[0], side)[0] for side in self.fold.sides]
-        first, last = np.sort(np.stack(intervals, axis=-1), axis=0)
-        return self._moved(self.flow.reversed, first), self._moved(self.flow.reversed, last)
+        one, other = np.stack(intervals, axis=-1)
+        both = np.array([np.minimum(one, other), np.maximum(one, other)])
+        # Side by side, the two ends share one pass through the conditioner.
+        known = ~np.isinf(both).all(axis=(1, 2))
+        if count := known.sum():
+            both[known] = np.split(
+                self._moved(self.flow.reversed, np.hstack(both[known])), count, 1
+            )
+        return both[0], both[1]
 
     def _moved(self, flow: ConditionalControl, points: Floats) -> Floats:
         """Each entry of (n, k) after the flow. Infinities stay as they are."""
-        if (infinite := np.isinf(points)).all():
-            return points
-        count = len(self.contexts)
+        infinite, count = np.isinf(points), len(self.contexts)
         edges = np.arange(count + 1) * (points.size // count)
         moved = flow.move(np.where(infinite, 0.0, points).reshape(-1, 1), self.contexts, edges)[0]
         return np.where(infinite, points, moved.reshape(points.shape))

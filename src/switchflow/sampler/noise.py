@@ -2,11 +2,14 @@
 
 import secrets
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from switchflow.arrays import Floats, whole_number
+from switchflow.kernels.normal import standard_normal
 
 BLOCK = 8192
 """Draws that share one generator. Changing it changes every seeded draw."""
@@ -21,11 +24,11 @@ class Normal:
 
     name = "normal"
 
-    def draw(self, generator: np.random.Generator, shape: tuple[int, int]) -> Floats:
-        return generator.standard_normal(shape)
+    def draw(self, seeds: np.random.SeedSequence, count: int, dim: int) -> Floats:
+        return standard_normal(seeds, count, dim)
 
     def log_density(self, z: Floats) -> Floats:
-        return -0.5 * (np.einsum("ij,ij->i", z, z) + z.shape[1] * np.log(2 * np.pi))
+        return -0.5 * (squared_lengths(z) + z.shape[1] * np.log(2 * np.pi))
 
     def quantile(self, q: Floats) -> Floats:
         return _special().ndtri(q)
@@ -47,8 +50,8 @@ class Uniform:
 
     name = "uniform"
 
-    def draw(self, generator: np.random.Generator, shape: tuple[int, int]) -> Floats:
-        return generator.random(shape)
+    def draw(self, seeds: np.random.SeedSequence, count: int, dim: int) -> Floats:
+        return np.random.default_rng(seeds).random((count, dim))
 
     def log_density(self, z: Floats) -> Floats:
         # The slack keeps a point on the cube's face from being rounded off it.
@@ -68,6 +71,11 @@ Base = Normal | Uniform
 BASES: dict[str, Base] = {base.name: base for base in (Normal(), Uniform())}
 
 
+def squared_lengths(z: Floats) -> Floats:
+    """Of each row. NumPy's own sums round a row by its layout, and so by its neighbours."""
+    return reduce(add, np.square(z).T)
+
+
 def entropy(seed: int | np.random.Generator | None) -> int:
     """The number that fixes a call's noise: the seed itself, or a fresh one."""
     if isinstance(seed, np.random.Generator):
@@ -80,7 +88,7 @@ def noise(base: Base, entropy: int, dim: int, start: int, stop: int) -> Floats:
     parts = []
     for first in range(start - start % BLOCK, stop, BLOCK):
         seeds = np.random.SeedSequence(entropy, spawn_key=(_STREAM, first // BLOCK))
-        block = base.draw(np.random.default_rng(seeds), (min(stop - first, BLOCK), dim))
+        block = base.draw(seeds, min(stop - first, BLOCK), dim)
         parts.append(block[max(start - first, 0) :])
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 

@@ -9,6 +9,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from switchflow.kernels import elementary
+
 Array = Any
 
 # sinh and exp of this, times any sane scale, stay finite.
@@ -61,7 +63,7 @@ class Asinh:
     scale: float
 
     def forward(self, xp: Any, x: Array) -> Array:
-        return xp.asinh((x - self.centre) / self.scale)
+        return hyperbolic(xp).asinh((x - self.centre) / self.scale)
 
     def log_slope(self, xp: Any, x: Array) -> Array:
         # hypot(offset, scale), without overflow and without a function that ONNX lacks.
@@ -70,7 +72,10 @@ class Asinh:
         return -xp.log(size * xp.sqrt((offset / size) ** 2 + (self.scale / size) ** 2))
 
     def inverse(self, xp: Any, u: Array) -> Array:
-        return xp.sinh(xp.clip(u, -_MAX_EXPONENT, _MAX_EXPONENT)) * self.scale + self.centre
+        return (
+            hyperbolic(xp).sinh(xp.clip(u, -_MAX_EXPONENT, _MAX_EXPONENT)) * self.scale
+            + self.centre
+        )
 
     def describe(self) -> str:
         return f"log-like beyond {self.scale:.3g} from {self.centre:.6g}"
@@ -176,7 +181,7 @@ class LogTails:
         if xp is np and (inside == x).all():
             return x
         beyond = xp.clip(x - inside, -_HUGE, _HUGE)
-        return inside + self.scale * xp.asinh(beyond / self.scale)
+        return inside + self.scale * hyperbolic(xp).asinh(beyond / self.scale)
 
     def log_slope(self, xp: Any, x: Array) -> Array:
         return Asinh(0.0, 1.0).log_slope(xp, (x - xp.clip(x, self.low, self.high)) / self.scale)
@@ -251,6 +256,11 @@ class Gap:
         return xp.where(
             depth > 0, self.edge + self.side * (within * (new / old) + (depth - within)), x
         )
+
+
+def hyperbolic(xp: Any) -> Any:
+    """Where a namespace has its fastest `sinh` and `asinh`."""
+    return elementary if xp is np else xp
 
 
 def _inside(xp: Any, distance: Array, margin: float) -> Array:

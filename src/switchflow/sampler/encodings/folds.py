@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from switchflow.arrays import Floats, Integers, Mask
-from switchflow.sampler.encodings.bijections import Array
+from switchflow.sampler.encodings.bijections import Array, hyperbolic
+from switchflow.sampler.noise import squared_lengths
 
 # Training takes a value across an end with odds that fall by e in this many of the fold's widths.
 _OVERSHOOT = 1.2
@@ -53,7 +54,7 @@ class Mirror:
         """Each point's image on that side, and the log of the size of its derivative."""
         end = (self.low or 0.0) * (1 + side) / 2 + (self.high or 0.0) * (1 - side) / 2
         depth = xp.clip((u - end) / self.width, -_MAX_EXPONENT, _MAX_EXPONENT)
-        return end - self.width * xp.sinh(depth), xp.log(xp.cosh(depth))
+        return end - self.width * hyperbolic(xp).sinh(depth), xp.log(xp.cosh(depth))
 
     def depth_of(self, beyond: float) -> float:
         """How far inside an end a point lies whose image is that far beyond it."""
@@ -62,7 +63,7 @@ class Mirror:
     def onto(self, xp: Any, u: Array) -> Array:
         """The point of the interval that each u folds onto."""
         end = xp.clip(u, self.low, self.high)
-        return end - self.width * xp.asinh((u - end) / self.width)
+        return end - self.width * hyperbolic(xp).asinh((u - end) / self.width)
 
 
 @dataclass(frozen=True)
@@ -109,15 +110,14 @@ class Images(NamedTuple):
     """
 
     rows: Integers
-    points: Floats
-    sides: Floats
+    sides: Array
     log_slope: Floats
     log_density: Floats
     log_terms: Floats
 
-    def only(self, chosen: np.ndarray) -> "Images":
+    def only(self, chosen: Integers) -> "Images":
         """A copy of some of the points."""
-        return Images._make(array[chosen] for array in self)
+        return Images._make(array.take(chosen, axis=0) for array in self)
 
     def log_sums(self, count: int) -> Floats:
         """The log of the folded density of each of `count` rows, whose own terms come first."""
@@ -172,7 +172,7 @@ class Folds:
         unlikely that a far image may outweigh it, they are if the flow can reach them at all.
         """
         dim, near = u.shape[1], np.empty((len(self.by_column), len(u)), dtype=bool)
-        all_count = (dim == 1) | (np.einsum("ij,ij->i", z, z) > dim + _UNLIKELY * np.sqrt(2 * dim))
+        all_count = (dim == 1) | (squared_lengths(z) > dim + _UNLIKELY * np.sqrt(2 * dim))
         for i, (j, fold) in enumerate(self.by_column.items()):
             usual, most = fold.depth_of(fold.reach), fold.depth_of(_OUT_OF_REACH)
             depth = _depth(fold, u[:, j])
@@ -183,7 +183,9 @@ class Folds:
         """The folded density of points of noise z, in place of the flow's `own`."""
         near = self.near(u, z)
         if len(rows := np.flatnonzero(near.any(axis=0))):
-            images = self.images(u[rows], near[:, rows], own[rows], lambda v, i: at(v, rows[i]))
+            images = self.images(
+                u.take(rows, axis=0), near[:, rows], own[rows], lambda v, i: at(v, rows[i])
+            )
             own[rows] = images.log_sums(len(rows))
         return own
 
@@ -192,36 +194,42 @@ class Folds:
 
         One target gets all its images. Of several, each gets its nearest, if that is `near`.
         """
-        count, dim = u.shape
-        own = Images(np.arange(count), u, np.zeros(u.shape), np.zeros(count), *[log_density] * 2)
+        (count, dim), far = u.shape, u.copy()
+        unmoved = np.zeros(u.shape, np.int8), np.zeros(count)
+        found = Images(np.arange(count), *unmoved, log_density.copy(), log_density.copy())
         if dim == 1:
             fold = self.by_column[0]
-            copies, sides = (
-                own.only(np.tile(own.rows, len(fold.sides))),
+            old, sides = (
+                found.only(np.tile(found.rows, len(fold.sides))),
                 np.repeat(fold.sides, count),
             )
-            return _joined(own, _across(copies, 0, fold, sides, at))
-        exact = near.sum(axis=0) <= _EXACT_TARGETS
-        found, totals = own.only(own.rows), log_density.copy()
-        for (j, fold), rows in zip(self.by_column.items(), near, strict=True):
-            if len(parents := np.flatnonzero(rows[found.rows])):
-                old = found.only(parents)
-                new = _across(old, j, fold, _nearest_side(fold, old.points[:, j]), at)
-                np.logaddexp.at(totals, new.rows, new.log_terms)
-                share = np.minimum(old.log_terms, new.log_terms) - totals[new.rows]
-                apart = exact[new.rows] | (share > np.log(_MINOR_SHARE))
-                found = _grown(found, parents, new, apart)
+            points, log_slopes = fold.image(np, u[old.rows, 0], sides)
+            return _joined(found, _across(old, sides[:, None], points[:, None], log_slopes, at))
+        exact, totals = near.sum(axis=0) <= _EXACT_TARGETS, log_density.copy()
+        nearest, log_slopes = np.zeros(count, np.int8), np.zeros(count)
+        for (j, fold), is_near in zip(self.by_column.items(), near, strict=True):
+            if not len(rows := np.flatnonzero(is_near)):
+                continue
+            nearest[rows] = sides = _nearest_side(fold, values := u[rows, j])
+            far[rows, j], log_slopes[rows] = fold.image(np, values, sides)
+            old = found.only(parents := np.flatnonzero(is_near[found.rows]))
+            taken = old.sides.copy()
+            taken[:, j] = nearest[old.rows]
+            points = np.where(taken, far.take(old.rows, axis=0), u.take(old.rows, axis=0))
+            new = _across(old, taken, points, log_slopes[old.rows], at)
+            np.logaddexp.at(totals, new.rows, new.log_terms)
+            share = np.minimum(old.log_terms, new.log_terms) - totals[new.rows]
+            found = _grown(found, parents, new, exact[new.rows] | (share > np.log(_MINOR_SHARE)))
         return found
 
 
-def _across(old: Images, j: int, fold: Mirror | Wrap, sides: Array, at: LogDensity) -> Images:
-    """The points with coordinate j taken to its images on those sides."""
-    points, taken = old.points.copy(), old.sides.copy()
-    (points[:, j], log_slope), taken[:, j] = fold.image(np, points[:, j], sides), sides
-    log_slope = log_slope + old.log_slope
+def _across(
+    old: Images, sides: Array, points: Floats, log_slopes: Floats, at: LogDensity
+) -> Images:
+    """The images one step on from `old`, at those points. The step has those log slopes."""
+    log_slope = log_slopes + old.log_slope
     density = at(points, old.rows) + log_slope
-    terms = density + (old.log_terms - old.log_density)
-    return Images(old.rows, points, taken, log_slope, density, terms)
+    return Images(old.rows, sides, log_slope, density, density + (old.log_terms - old.log_density))
 
 
 def _grown(found: Images, parents: Integers, new: Images, apart: Mask) -> Images:
@@ -229,12 +237,13 @@ def _grown(found: Images, parents: Integers, new: Images, apart: Mask) -> Images
 
     So k targets near an end take fewer than k / _MINOR_SHARE evaluations, not 2^k.
     """
-    both = np.logaddexp(found.log_terms[parents], new.log_terms)
-    denser = ~apart & (new.log_density > found.log_density[parents])
+    merged = np.flatnonzero(~apart)
+    both = np.logaddexp(found.log_terms[parents[merged]], new.log_terms[merged])
+    denser = merged[new.log_density[merged] > found.log_density[parents[merged]]]
     for old, values in zip(found, new, strict=True):
         old[parents[denser]] = values[denser]
-    found.log_terms[parents[~apart]] = both[~apart]
-    return _joined(found, new.only(apart))
+    found.log_terms[parents[merged]] = both
+    return _joined(found, new.only(np.flatnonzero(apart)))
 
 
 def _joined(first: Images, second: Images) -> Images:

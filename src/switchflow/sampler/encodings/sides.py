@@ -107,14 +107,14 @@ class TargetColumns:
         self, u: Floats, out: Floats | None = None, contexts: Floats | None = None
     ) -> Floats:
         """The (n, d) values on the data's side."""
-        x, u = np.empty_like(u) if out is None else out, self.folds.fold(u)
+        x, u = np.empty(u.shape, order="F"), self.folds.fold(u)
         for group, bijections in self._groups:
             x.T[_run(group)] = chain_inverse(np, bijections, _block(u, group))
         for j in self._restricted:
             column = self.at(j, x, contexts)
             line = chain_inverse(np, column.bijections, u[:, j]) if j in self._varying else x[:, j]
             x[:, j] = column.settle(np, line)
-        return x
+        return _copied(x, np.empty(u.shape) if out is None else out)
 
     def decode_in(self, xp: Any, u: Sequence[Array], givens: Cells, inputs: Any) -> list[Array]:
         """`decode`, column by column in any array namespace, at those raw and encoded contexts."""
@@ -253,7 +253,18 @@ def _run(columns: Integers) -> slice | Integers:
 
 def _block(rows: Floats, columns: Integers) -> Floats:
     """Those columns as (k, n). NumPy is fastest along long runs: down a few, or across many."""
-    return rows.T[columns] if len(columns) < _MANY_COLUMNS else rows[:, _run(columns)].T
+    is_strided = len(columns) < _MANY_COLUMNS and not rows.flags.f_contiguous
+    return rows.T[columns] if is_strided else rows[:, _run(columns)].T
+
+
+def _copied(source: Floats, target: Floats) -> Floats:
+    """NumPy would copy along the target's rows, however short they are."""
+    if source.shape[1] < _MANY_COLUMNS // 2:
+        for j, column in enumerate(source.T):
+            target[:, j] = column
+    else:
+        target[:] = source
+    return target
 
 
 def _stacked(
