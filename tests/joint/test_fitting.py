@@ -4,7 +4,7 @@ import pytest
 
 import switchflow as sf
 from switchflow.data import statistics
-from switchflow.kernels.gaussian import Gaussian, regress
+from switchflow.kernels.joint.gaussian import Gaussian, expect, regress
 from switchflow.kernels.matrices import whole_lines
 from switchflow.preprocess.exemptions import find_exemptions
 from switchflow.sampler.encodings.columns import Target
@@ -15,18 +15,19 @@ from switchflow.train.joint.network import JointSizes, Trainable
 
 def test_the_gradient_is_that_of_the_loss(joint, table):
     rng, schema = np.random.default_rng(0), joint.schema
-    model = Trainable(schema, joint.chain.network.copula, JointSizes(16, 2, 5, 3, 64, 1, 0.0), rng)
+    cells = schema.encode(schema.with_exempt(read_rows(table[:256], schema.encodings, "x")[0]))
+    sizes = JointSizes(width=16, depth=2, hats=5, components=3, batch=256, steps=1)
+    model = Trainable(schema, joint.chain.network.copula, cells[0], sizes, rng)
     values, views = model.parameters.values, model.parameters.views
     values += 0.1 * rng.normal(size=len(values))
-    rows = read_rows(table[:64], schema.encodings, "x")[0]
-    batch = masked(schema.encode(schema.with_exempt(rows)), schema, False, rng)
+    batch = masked(cells, schema, False, rng)
     model.add_gradient(batch)
     for name, gradient in views(model.parameters.gradient).items():
         losses, size = [], np.linalg.norm(gradient)
         for step in (2e-3, -2e-3):
             with model.parameters.replaced_by(values.copy()):
                 views(values)[name] += step * gradient / size
-                losses.append(model.loss(batch))
+                losses.append(model.loss(batch).sum())
         assert (losses[0] - losses[1]) / 4e-3 == pytest.approx(size, rel=0.02), name
 
 
@@ -38,11 +39,16 @@ def test_the_copulas_regression(dim):
     values = np.where(hidden, np.nan, rng.normal(size=hidden.shape)).astype(np.float32)
     means, sds = np.zeros((2, len(values), whole_lines(dim)), np.float32)
     regress(Gaussian.of(covariance), values, means, sds)
+    total = np.zeros_like(covariance)
     for row, gap, mean, sd in zip(values, hidden, means[:, :dim], sds[:, :dim], strict=True):
         slopes = np.linalg.solve(covariance[~gap][:, ~gap], covariance[~gap])
         np.testing.assert_allclose(mean, row[~gap] @ slopes, atol=1e-4)
-        variances = np.diag(covariance - covariance[:, ~gap] @ slopes)
-        np.testing.assert_allclose(sd**2, variances, atol=1e-4)
+        spread = covariance - covariance[:, ~gap] @ slopes
+        np.testing.assert_allclose(sd**2, np.diag(spread), atol=1e-4)
+        total += 2 * spread
+    found = expect(np.linalg.inv(covariance), values, np.full(len(values), 2.0))
+    np.testing.assert_allclose(found, total, atol=1e-6)
+    np.testing.assert_allclose(values, means[:, :dim], atol=1e-4)
 
 
 def test_gaps_that_depend_on_another_column_bias_nothing():
@@ -110,11 +116,23 @@ def test_a_table_beyond_the_sample_is_streamed(tmp_path):
     np.testing.assert_allclose(summary[["b_mean", "b_sd"]], [[1, 0.5]], atol=0.05)
 
 
-def test_a_seed_fixes_a_fit_of_labels_alone():
+def test_a_seed_fixes_a_fit_of_labels_alone_whatever_the_threads(monkeypatch):
+    rng, scores = np.random.default_rng(0), []
+    table = {"a": rng.choice([*"xyz"], 600), "b": rng.choice([*"uv"], 600)}
+    for threads in "13":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        scores.append(sf.fit_joint(table, effort=0.05, seed=1).log_prob(table))
+    np.testing.assert_array_equal(*scores)
+
+
+def test_a_long_tail_grows_no_longer():
     rng = np.random.default_rng(0)
-    table = {"a": rng.choice([*"xyz"], 200), "b": rng.choice([*"uv"], 200)}
-    one, other = (sf.fit_joint(table, effort=0.1, seed=1).log_prob(table) for _ in range(2))
-    np.testing.assert_array_equal(one, other)
+    x = rng.normal(size=3000)
+    counts = np.exp(1 + 0.5 * x + rng.normal(size=3000)).round()
+    joint = sf.fit_joint({"x": x, "count": counts}, effort=0.2)
+    # A new row passes the greatest of 3,000 once in 3,001 times.
+    assert joint.quantile(1 - 3 / 3001, target="count")["count"].item() < counts.max()
+    assert joint.sample(30_000, seed=0)["count"].std() < 1.3 * counts.std()
 
 
 @pytest.mark.parametrize(

@@ -112,6 +112,8 @@ def test_check_takes_a_question(joint, fresh):
         assert sf.check(question, fresh, tolerance=0.1).passed
     shifted = fresh[:300].dropna(subset="ward").eval("height = height + 4")
     assert not sf.check(question, shifted).passed
+    with pytest.warns(DataWarning, match="only if named as targets: 'weight', 'pregnancies'"):
+        assert "weight" not in sf.check(joint, fresh[:50]).target_names
 
 
 @pytest.mark.parametrize(

@@ -71,8 +71,8 @@ def of_rows(model: Any, target: Items, given: Items, file: "TableFile", whole: b
     named = selected(model.names, target)
     known = selected(model.names, given, [name for name in held if name not in named])
     rest = [name for name in held if name not in known]
-    complete = [name for name in rest if whole and name in model.never_empty]
-    return model.question(selected(model.names, target, rest) or complete or rest, known)
+    asked = selected(model.names, target, rest) or (model.checkable(rest) if whole else rest)
+    return model.question(asked, known)
 
 
 def _refuse(**options: object) -> None:

@@ -55,7 +55,7 @@ def check(
         seed: Fixes the draws.
     """
     if is_joint(model):
-        model = model.question(model.never_empty or None)
+        model = model.question(model.checkable(model.names))
     if not isinstance(model, SamplerLike):
         raise TypeError(f"check takes a Sampler, not a {type(model).__name__}")
     if not (0 < alpha < 1 and 0 <= tolerance < 1):

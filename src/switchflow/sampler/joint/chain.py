@@ -93,10 +93,11 @@ class Chain:
 
     def allowed(self, law: Shares, j: int, known: Floats) -> Shares:
         """Without the labels under which a cell that is filled would not apply."""
-        odds = law.shares.copy()
         for rule, filled in self.schema.binding(known, j):
+            odds = law.shares.copy()
             odds[np.flatnonzero(filled)[:, None], list(rule.codes)] *= 1e-30
-        return Shares(odds / odds.sum(axis=1, keepdims=True))
+            law = Shares(odds / odds.sum(axis=1, keepdims=True))
+        return law
 
     def log_prob(self, values: Floats, scored: list[int]) -> Floats:
         """The log density of the known cells in the `scored` columns, given those in the others."""

@@ -8,8 +8,9 @@ from scipy.special import ndtr, ndtri
 from switchflow.arrays import Floats, Integers
 from switchflow.flow.blocks import profile
 from switchflow.flow.control import Control
-from switchflow.kernels import joint as kernels
-from switchflow.kernels.joint import FLOOR, MOST_LOG_RATE, STEP, STEPS
+from switchflow.kernels.joint.mixtures import STEP, STEPS, Mixtures, tails_around
+
+_KNOWN = np.empty(0)
 
 
 class Shares(NamedTuple):
@@ -19,12 +20,18 @@ class Shares(NamedTuple):
 
     @classmethod
     def of(cls, logits: Floats) -> "Shares":
-        odds = np.exp((logits - logits.max(axis=1, keepdims=True)).clip(-30))
-        return cls(odds / odds.sum(axis=1, keepdims=True))
+        # NumPy reduces fastest across long rows, so the contexts lie along them.
+        logits = np.ascontiguousarray(logits.T)
+        odds = np.exp((logits - logits.max(axis=0)).clip(-30))
+        return cls((odds / odds.sum(axis=0, dtype=float)).T)
 
     def from_noise(self, z: Floats, rows: Integers) -> Floats:
         """The code of the label that each value of normal noise draws."""
-        return (self.shares.cumsum(axis=1)[rows, :-1] < ndtr(z)[:, None]).sum(axis=1).astype(float)
+        levels, below, codes = ndtr(z), np.zeros(len(self.shares)), np.zeros(len(z))
+        for share in self.shares.T[:-1]:
+            below += share
+            codes += below[rows] < levels
+        return codes
 
 
 class Profiles(NamedTuple):
@@ -35,25 +42,11 @@ class Profiles(NamedTuple):
     masses and densities are all those of the map.
     """
 
-    mixtures: kernels.Mixtures
-
-    @classmethod
-    def of(cls, outputs: Floats, means: Floats, sds: Floats, smooth: Floats) -> "Profiles":
-        """From the network's outputs, which are in units of the copula's regression."""
-        logits, offsets, log_rates = np.split(outputs, 3, axis=1)
-        parts = (
-            (Shares.of(logits).shares * (1 - FLOOR), FLOOR),
-            (means[:, None] + sds[:, None] * offsets, 0.0),
-            (np.exp(log_rates.clip(-30, MOST_LOG_RATE)) / sds[:, None], 1.0),
-        )
-        columns = (np.column_stack([part, np.full(len(part), last)]) for part, last in parts)
-        return cls(kernels.Mixtures._make([*map(np.ascontiguousarray, columns), smooth]))
+    mixtures: Mixtures
 
     def from_noise(self, z: Floats, rows: Integers) -> Floats:
-        knots = np.empty(len(rows), np.int64)
-        tails = np.where(z > 0, -1, 1) * ndtr(-abs(z)).clip(1e-300)
-        kernels.find_knots(self.mixtures, rows, tails, knots)
-        low, high = self._noise_around(knots, rows)
+        knots, tails = np.empty(len(rows), np.int64), np.copysign(ndtr(-abs(z)).clip(1e-300), -z)
+        low, high = self._noise_around(knots, rows, tails)
         inside = z.clip(low, high)
         return (knots + (inside - low) / (high - low)) * STEP + (z - inside)
 
@@ -70,7 +63,7 @@ class Profiles(NamedTuple):
         low, high = self._noise_around(np.arange(-STEPS, STEPS), np.zeros(2 * STEPS, np.int64))
         return profile(np.r_[low, high[-1]], np.arange(-STEPS, STEPS + 1) * STEP)
 
-    def _noise_around(self, knots: Integers, rows: Integers) -> Floats:
+    def _noise_around(self, knots: Integers, rows: Integers, sought: Floats = _KNOWN) -> Floats:
         tails = np.empty((2, len(rows)))
-        kernels.tails_around(self.mixtures, rows, knots, tails)
+        tails_around(self.mixtures, np.ascontiguousarray(rows), knots, sought, tails)
         return np.sign(tails) * ndtri(abs(tails))

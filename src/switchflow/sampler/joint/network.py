@@ -9,29 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from switchflow.kernels import joint as kernels
-from switchflow.kernels import splines
-from switchflow.kernels.gaussian import Gaussian, regress
-from switchflow.kernels.matrices import aligned_zeros, product, whole_lines
+from switchflow.kernels.joint.gaussian import Gaussian
+from switchflow.kernels.joint.mixtures import STEPS, Mixtures
+from switchflow.kernels.joint.network import KNOTS, Activations, Layout, Network, Weights, read_out
+from switchflow.kernels.matrices import aligned_zeros, whole_lines
 from switchflow.sampler.joint.conditionals import Profiles, Shares
 from switchflow.sampler.joint.schema import Schema, smooth_line
 
 Array = np.ndarray
 
-KNOTS = np.array([-16, -2, -1, 0, 1, 2], dtype=np.float32)
-"""Where a unit may bend."""
-_TILE = 256
-
-
-class Weights(NamedTuple):
-    """The parameters, or their gradient. Each hidden layer is added to the stream that it reads."""
-
-    first: Array
-    embeddings: Array
-    hidden: Array
-    gains: Array
-    heads: Array
-    bias: Array
+# So many rows stay in the cache from layer to layer.
+_TILE = 48
 
 
 class Copula(NamedTuple):
@@ -44,47 +32,25 @@ class Copula(NamedTuple):
     covariance: Array
     indicators: Array
 
-    def variables(self, cells: Array, numbers: Sequence[int]) -> Array:
-        """Their values in rows of cells, which are not finite where those are not."""
-        columns, codes, shares = self.indicators.T
-        own = cells.take([*numbers, *columns.astype(np.int64)], axis=1)
-        labels = own[:, len(numbers) :]
-        standard = ((labels == codes) - shares) / np.sqrt(shares * (1 - shares))
-        np.copyto(labels, standard, where=np.isfinite(labels))
-        return np.column_stack([own, np.ones(len(own), np.float32)])
 
-
-def layout_of(schema: Schema, hats: int, components: int) -> kernels.Layout:
+def layout_of(schema: Schema, hats: int, components: int) -> Layout:
     """Where each column's weights lie."""
     counts = np.array(schema.labels)
     slots, outputs = np.where(counts, counts, hats) + 1, np.where(counts, counts, 3 * components)
     numbers = np.where(counts, -1, np.cumsum(counts == 0) - 1)
-    smooth = np.array([*map(smooth_line, schema.numbers.values())]).reshape(
-        -1, 2 * kernels.STEPS + 1
-    )
-    return kernels.Layout(np.r_[0, slots.cumsum()], np.r_[0, outputs.cumsum()], numbers, smooth)
-
-
-class Activations:
-    """Room for some rows on their way through the network."""
-
-    def __init__(self, rows: int, weights: Weights) -> None:
-        (inputs, width), depth = weights.first.shape, len(weights.hidden)
-        self.inputs, half = aligned_zeros(rows, inputs), inputs // 2
-        self.means, self.sds = self.inputs[:, :half], self.inputs[:, half:]
-        self.streams, self.units = aligned_zeros(2, depth + 1, rows, width)
+    smooth = np.array([*map(smooth_line, schema.numbers.values())]).reshape(-1, 2 * STEPS + 1)
+    return Layout(np.r_[0, slots.cumsum()], np.r_[0, outputs.cumsum()], numbers, smooth)
 
 
 class MaskedNetwork:
     """The `weights` that correct the `copula`."""
 
-    def __init__(self, layout: kernels.Layout, weights: Weights, copula: Copula) -> None:
+    def __init__(self, layout: Layout, weights: Weights, copula: Copula) -> None:
         self.layout, self.weights, self.copula = layout, weights, copula
-        self._numbers = np.flatnonzero(layout.numbers >= 0).tolist()
-        self._gaussian = Gaussian.of(copula.covariance)
+        self.compiled = Network(layout, weights, Gaussian.of(copula.covariance), copula.indicators)
 
     @classmethod
-    def from_arrays(cls, layout: kernels.Layout, arrays: Mapping[str, Array]) -> "MaskedNetwork":
+    def from_arrays(cls, layout: Layout, arrays: Mapping[str, Array]) -> "MaskedNetwork":
         """The inverse of `to_arrays`. Kernels check no index, so every shape is checked here."""
         (depth, width, _), indicators = arrays["hidden"].shape, len(arrays["indicators"])
         dim = int((layout.numbers >= 0).sum()) + indicators + 1
@@ -98,7 +64,9 @@ class MaskedNetwork:
             "covariance": (dim, dim),
             "indicators": (indicators, 3),
         }
-        own = {name: np.array(array, np.float32, order="C") for name, array in arrays.items()}
+        own = {name: aligned_zeros(*array.shape) for name, array in arrays.items()}
+        for name, array in arrays.items():
+            own[name][...] = array
         if {name: array.shape for name, array in own.items()} != shapes or width % 16 or not width:
             raise ValueError("its weights do not match its columns")
         if not all(np.isfinite(array).all() for array in own.values()):
@@ -114,40 +82,28 @@ class MaskedNetwork:
     def to_arrays(self) -> dict[str, Array]:
         return self.weights._asdict() | self.copula._asdict()
 
-    def forward(self, cells: Array, room: Activations) -> Array:
-        """The features of as many rows of float32 `cells` as the room holds, or fewer."""
-        weights, count, width = self.weights, len(cells), self.weights.first.shape[1]
-        streams, units = room.streams[:, :count], room.units[:, :count]
-        scores = self.copula.variables(cells, self._numbers)
-        regress(self._gaussian, scores, room.means, room.sds)
-        product(room.inputs[:count], weights.first, streams[0], False)
-        kernels.embed(self.layout, cells, weights.embeddings, streams[0], False)
-        for i, stream in enumerate(streams):
-            if i:
-                stream[:] = streams[i - 1]
-                product(units[i - 1], weights.hidden[i - 1], stream, True)
-            splines.forward(stream, KNOTS, weights.gains[:, i * width :], units[i])
-        return units[-1]
+    def room(self, rows: int, layers: int) -> Activations:
+        """For that many rows on their way through the network."""
+        (inputs, width), dim = self.weights.first.shape, len(self.copula.covariance)
+        streams, units = aligned_zeros(2, layers, rows, width)
+        return Activations(aligned_zeros(rows, dim), aligned_zeros(rows, inputs), streams, units)
 
     def conditionals(self, cells: Array, columns: Sequence[int]) -> list[Profiles | Shares]:
         """The law of each of those columns, given each row of `cells`."""
-        room, layout = Activations(min(len(cells), _TILE), self.weights), self.layout
+        layout, weights, places = self.layout, self.weights, self.layout.numbers[list(columns)]
         own = np.concatenate([np.arange(*layout.outputs[j : j + 2]) for j in columns])
-        heads = np.zeros((self.weights.heads.shape[1], whole_lines(len(own))), np.float32)
-        heads[:, : len(own)] = self.weights.heads[own].T
-        outputs = np.empty((len(cells), heads.shape[1]), np.float32)
-        places = layout.numbers[list(columns)]
-        means, sds = np.empty((2, len(cells), len(places)))
-        for first in range(0, len(cells), _TILE):
-            tile = slice(first, first + _TILE)
-            product(features := self.forward(cells[tile], room), heads, outputs[tile], False)
-            if room.means.size:
-                means[tile], sds[tile] = (
-                    v[: len(features), places] for v in (room.means, room.sds)
-                )
-        ends = np.diff(layout.outputs)[list(columns)].cumsum()
-        parts = np.split(outputs[:, : len(own)] + self.weights.bias[own].astype(float), ends, 1)
+        heads = aligned_zeros(weights.heads.shape[1], whole_lines(len(own)))
+        outputs = aligned_zeros(len(cells), heads.shape[1])
+        heads[:, : len(own)], outputs[:, : len(own)] = weights.heads[own].T, weights.bias[own]
+        regressions = np.empty((2 * len(places), len(cells)), np.float32)
+        inputs = np.r_[places, places + len(self.compiled.gaussian.covariance)]
+        cells, room = np.ascontiguousarray(cells), self.room(_TILE, 1)
+        read_out(self.compiled, cells, room, heads, inputs, outputs, regressions)
+        means, sds = np.split(regressions, 2)
+        parts = np.split(outputs, np.diff(layout.outputs)[list(columns)].cumsum(), axis=1)
         return [
-            Shares.of(part) if place < 0 else Profiles.of(part, mean, sd, layout.smooth[place])
-            for part, place, mean, sd in zip(parts, places, means.T, sds.T, strict=False)
+            Shares.of(part)
+            if place < 0
+            else Profiles(Mixtures(part.copy(), mean, sd, layout.smooth[place]))
+            for part, place, mean, sd in zip(parts, places, means, sds, strict=False)
         ]

@@ -1,5 +1,6 @@
 """`JointSampler`: what callers may ask of a whole table."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -23,7 +24,7 @@ from switchflow.sampler.noise import entropy
 from switchflow.sampler.sampler import Seed
 from switchflow.tables.frames import collected, frame_library, named_columns
 from switchflow.tables.names import name_key
-from switchflow.tables.table import listed, refuse_cells, require_names
+from switchflow.tables.table import DataWarning, listed, refuse_cells, require_names
 
 Names = str | Iterable[str] | None
 
@@ -68,6 +69,17 @@ class JointSampler:
         if not asked:
             raise ValueError("every column is given, so none is left to draw; impute fills gaps")
         return Question(self.chain, asked, known, self.record, gaps)
+
+    def checkable(self, names: Iterable[str]) -> list[str]:
+        """Those columns that were never empty, if any were: a check needs whole rows."""
+        names = list(names)
+        whole = [name for name in names if name in self.never_empty] or names
+        if others := [name for name in names if name not in whole]:
+            message = (
+                f"columns that can be empty are checked only if named as targets: {listed(others)}"
+            )
+            warnings.warn(message, DataWarning, stacklevel=3)
+        return whole
 
     def sample(
         self,

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from switchflow.arrays import Floats, Mask
-from switchflow.kernels.joint import STEP, STEPS
+from switchflow.kernels.joint.mixtures import STEP, STEPS
 from switchflow.sampler.encodings.bijections import chain_forward
 from switchflow.sampler.encodings.bins import Levels
 from switchflow.sampler.encodings.columns import Target, clipped

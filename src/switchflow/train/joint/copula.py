@@ -3,13 +3,14 @@
 import numpy as np
 
 from switchflow.arrays import Floats
-from switchflow.kernels.gaussian import Gaussian, regress
+from switchflow.kernels.joint.gaussian import Gaussian, expect, regress
+from switchflow.kernels.joint.network import read_variables
 from switchflow.kernels.matrices import aligned_zeros, whole_lines
 from switchflow.sampler.joint.network import Array, Copula
 from switchflow.sampler.joint.schema import Schema
 
 # EM takes at least this many steps on some of the rows, and then this many on all.
-_FIRST_STEPS, _SOME_ROWS, _LAST_STEPS = 20, 4096, 4
+_FIRST_STEPS, _SOME_ROWS, _LAST_STEPS = 24, 4096, 4
 # The copula takes at least this many labels, each with at least this many rows.
 _LEAST_ROOM, _LEAST_ROWS = 16, 20
 _SHRINKAGES = 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.6, 1.0
@@ -19,12 +20,16 @@ def fit_copula(
     schema: Schema, cells: Array, weights: Floats, held: Array, rng: np.random.Generator
 ) -> Copula:
     """From the shown cells of the training rows, and of those `held` out."""
-    numbers = list(schema.numbers)
-    copula = Copula(np.empty(0), _indicators(schema, cells, weights))
-    scores, held_scores = (copula.variables(c, numbers).astype(np.float64) for c in (cells, held))
-    return copula._replace(
-        covariance=_shrunk(scores, weights, held_scores, len(numbers), rng).astype(np.float32)
-    )
+    indicators, numbers = _indicators(schema, cells, weights), len(schema.numbers)
+    places = np.where(schema.labels, -1, np.cumsum(np.equal(schema.labels, 0)) - 1)
+
+    def variables(rows: Array) -> Floats:
+        found = np.empty((len(rows), numbers + len(indicators) + 1), np.float32)
+        read_variables(places, indicators, rows, found)
+        return found.astype(np.float64)
+
+    covariance = _shrunk(variables(cells), weights, variables(held), numbers, rng)
+    return Copula(covariance.astype(np.float32), indicators)
 
 
 def _indicators(schema: Schema, cells: Array, weights: Floats) -> Array:
@@ -57,26 +62,21 @@ def _shrunk(
 
 
 def _moments(scores: Floats, weights: Floats, rng: np.random.Generator) -> Floats:
-    """By stochastic EM. Matheron's rule draws the gaps: a joint draw, moved by regression."""
+    """The most likely second moments, by EM (Dempster, Laird and Rubin 1977)."""
     identity = covariance = np.eye(scores.shape[1])
-    # Tight relations converge slowly, and a narrow table can afford many more steps.
-    more, found = max(200 // max(scores.shape[1], 5) ** 2, 1), []
-    steps = [_SOME_ROWS] * _FIRST_STEPS * more + [len(scores)] * _LAST_STEPS * more
-    for most in [len(scores)] if np.isfinite(scores).all() else steps:
-        rows = rng.permutation(len(scores))[:most]
-        filled, own = scores[rows], weights[rows]
-        holed = ~np.isfinite(filled).all(axis=1)
-        root = np.linalg.cholesky(covariance + _SHRINKAGES[0] * identity)
-        known, draws = filled[holed], rng.normal(size=(holed.sum(), len(root))) @ root.T
-        draws += _regressed(root @ root.T, known - draws)[0]
-        filled[holed] = np.where(np.isfinite(known), known, draws)
-        covariance = (filled.T * own) @ filled / own.sum()
-        found.append(covariance)
-    return np.mean(found[-1 - _LAST_STEPS * (more - 1) :], axis=0)
+    # Tight relations converge slowly, and a narrow table can afford more steps and rows.
+    more = max(32 // max(scores.shape[1], 8), 1)
+    some, every = rng.permutation(len(scores))[: _SOME_ROWS * more], np.arange(len(scores))
+    steps = [some] * _FIRST_STEPS * more + [every] * _LAST_STEPS
+    for rows in [every] if np.isfinite(scores).all() else steps:
+        filled, own = scores[rows].astype(np.float32), weights[rows]
+        spread = expect(np.linalg.inv(covariance + 1e-6 * identity), filled, own)
+        covariance = ((filled.T * own) @ filled + spread) / own.sum()
+    return covariance
 
 
 def _regressed(covariance: Floats, scores: Floats) -> tuple[Floats, Floats]:
     dim = len(covariance)
-    means, sds = aligned_zeros(2, len(scores), whole_lines(dim))
+    means, sds = np.hsplit(aligned_zeros(len(scores), 2 * whole_lines(dim)), 2)
     regress(Gaussian.of(covariance), scores.astype(np.float32, order="C"), means, sds)
     return means[:, :dim], sds[:, :dim]

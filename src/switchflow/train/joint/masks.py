@@ -1,10 +1,8 @@
 """Which cells of a row the network is shown, and which it is asked."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from switchflow.kernels.joint import Questions
+from switchflow.kernels.joint.gradient import Batch
 from switchflow.sampler.joint.schema import Schema
 
 # The share of the rows that follow the order of the draws, and of their loss on the next column.
@@ -15,11 +13,6 @@ _MOST_FOR_FLAGS = 0.15
 # In a table this wide, runs of rows share a mask, and so the copula's cubic factorisation.
 _WIDE, _RUN = 96, 8
 _NEVER = 2
-
-
-class Batch(NamedTuple):
-    cells: np.ndarray
-    asked: Questions
 
 
 def masked(cells: np.ndarray, schema: Schema, flags: bool, rng: np.random.Generator) -> Batch:
@@ -41,8 +34,11 @@ def masked(cells: np.ndarray, schema: Schema, flags: bool, rng: np.random.Genera
     cut = np.minimum(cut, (turns * (turns < _NEVER)).max(axis=1, keepdims=True))
     hidden = turns >= cut
     asked = hidden & (turns < np.minimum(cut + _MOST_ASKED / dim, 1)) & np.isfinite(cells[0])
-    weights = asked / asked.sum(axis=1, keepdims=True, dtype=np.float32).clip(1)
+    counts = asked.sum(axis=1, keepdims=True, dtype=np.float32).clip(1)
     is_next = asked[:ordered] & (turns[:ordered] < cut[:ordered] + 1 / dim)
+    weights = asked / counts
     weights[:ordered] += _NEXT * (is_next - weights[:ordered])
+    # A row counts for more if it is asked more, or questions given a few cells would be neglected.
+    weights *= counts**0.5
     shown = np.where(hidden, np.float32(np.nan), cells[0])
-    return Batch(shown, Questions(cells[1], cells[2], weights / rows))
+    return Batch(shown, cells[1], cells[2], weights / max(weights.sum(), np.float32(1)))

@@ -44,6 +44,24 @@ def regress(law: Gaussian, values: Array, means: Array, sds: Array) -> None:
             _by_unknown(law.precision, values[row], unknown[:count], means[row], sds[row], system)
 
 
+@kernel
+def expect(precision: Array, values: Array, weights: Array) -> Array:
+    """EM's first step: put its mean in each gap, and return the gaps' weighted covariances."""
+    dim = values.shape[1]
+    unknown, system = np.empty(dim, np.int64), np.empty((dim, dim + 1))
+    means, sds, spread = np.empty(dim, np.float32), np.empty(dim, np.float32), np.zeros((dim, dim))
+    for row in range(len(values)):
+        count = 0
+        for i in range(dim):
+            unknown[count], count = i, count + (not np.isfinite(values[row, i]))
+        _by_unknown(precision, values[row], unknown[:count], means, sds, system)
+        for a in range(count):
+            values[row, unknown[a]] = means[unknown[a]]
+            for b in range(count):
+                spread[unknown[a], unknown[b]] += weights[row] * system[a, b]
+    return spread
+
+
 @inner
 def _by_known(
     covariance: Array, values: Array, row: int, means: Array, sds: Array, factor: Array, same: bool
