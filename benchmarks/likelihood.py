@@ -99,6 +99,18 @@ def cost_table(targets: pd.DataFrame) -> Rows:
     ]
 
 
+def ratio_table(targets: pd.DataFrame) -> Rows:
+    """Ours over the least of the peers', which may be one peer's calls and the other's time."""
+    means = targets.groupby(["by", "name"], sort=False)[["calls", "seconds"]].mean()
+    least = means.drop("switchflow").groupby("name", sort=False).min()
+    ratios = (means.loc["switchflow"] / least).loc[least.index]
+    ratios.loc["Geometric mean"] = np.exp(np.log(ratios).mean())
+    return [
+        {"Target": name, "Calls": f"{calls:.2f}", "CPU time": f"1/{1 / seconds:.0f}"}
+        for name, calls, seconds in ratios.itertuples()
+    ]
+
+
 def light_mode(targets: pd.DataFrame) -> str:
     return f"The runs gave it {', '.join(f'{share:.3f}' for share in targets['upper_half'])}."
 
