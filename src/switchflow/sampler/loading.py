@@ -1,26 +1,28 @@
 """Reading a model file back into the object that wrote it."""
 
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, cast
 
 from switchflow.files import PathLike
 from switchflow.flow.control import Control
 from switchflow.flow.model_file import Arrays, Header, read_model
-from switchflow.sampler.boxed import BoxSampler
 from switchflow.sampler.damage import check_results
-from switchflow.sampler.labelled import LabelledSampler
-from switchflow.sampler.posterior import Posterior
-from switchflow.sampler.sampler import Sampler
-from switchflow.sampler.simulated import SimulatedPosterior
 
 if TYPE_CHECKING:
     from switchflow.sampler.joint.sampler import JointSampler
+    from switchflow.sampler.sampler import Sampler
 
     Model = Sampler | JointSampler
 
 KINDS = {
-    each.kind: each
-    for each in (Sampler, BoxSampler, LabelledSampler, Posterior, SimulatedPosterior)
+    "sampler": "sampler:Sampler",
+    "box_sampler": "boxed:BoxSampler",
+    "labelled": "labelled:LabelledSampler",
+    "posterior": "posterior:Posterior",
+    "simulated_posterior": "simulated:SimulatedPosterior",
+    "joint": "joint.sampler:JointSampler",
 }
+"""The class of each kind of file. It is imported when needed, so that none waits for the others."""
 
 
 def load(path: PathLike) -> "Model | Control":
@@ -48,9 +50,4 @@ def _built(header: Header, arrays: Arrays) -> "Model | Control":
         raise ValueError("its weights are not all real numbers")
     if header["kind"] == "control":
         return Control(duration=arrays.pop("duration"), **arrays)
-    if header["kind"] == "joint" and header["version"] >= 3:
-        # It needs SciPy and the training kernels, which other models do not wait for.
-        from switchflow.sampler.joint.sampler import JointSampler
-
-        return JointSampler.from_file(header, arrays)
-    return KINDS[header["kind"]].from_file(header, arrays)
+    return resolve_name(f"switchflow.sampler.{KINDS[header['kind']]}").from_file(header, arrays)
