@@ -22,7 +22,7 @@ def flow_with_tails(rng, dim):
     ]
     pieces = concatenate([random_control(0, dim, pieces=7), *tails])
     coupling = rng.normal(0, 0.1, (7, 6)).repeat([3, 1, 2, 1, 7, 7], axis=1)
-    coupling[:, -7:] = 0
+    coupling[:, -7:], coupling[:-1, 3], coupling[:, 6] = 0, 0, -coupling[:, 0]
     return ConditionalControl(pieces, coupling, (layer,))
 
 

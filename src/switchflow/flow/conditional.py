@@ -10,13 +10,14 @@ import numpy as np
 from switchflow.arrays import Floats, Integers, finite
 from switchflow.flow.control import Control, concatenate
 from switchflow.flow.layers import Layer
+from switchflow.flow.sharing import Sharing
 from switchflow.kernels.conditional import flow_at
 from switchflow.kernels.lanes import WIDTH
 from switchflow.kernels.pairs import Pairs, compile_pairs
 from switchflow.kernels.units import Units, compile_units, conditioned
 
-# `move` works out this many offsets at a time, so that they stay in the cache.
-_OFFSETS_AT_ONCE = 2**18
+OFFSETS_AT_ONCE = 2**18
+"""`move` works out about this many at a time, so that they stay in the cache."""
 
 
 class Conditioned(NamedTuple):
@@ -161,7 +162,8 @@ class ConditionalControl:
     def features(self, contexts: Floats) -> Floats:
         """The (m, features) values that the biases are affine in."""
         self._check(contexts)
-        tiles = conditioned(self._units, _plain(contexts), 0, len(self.coupling))
+        units = compile_units(self.layers)
+        tiles = conditioned(units, _plain(contexts), np.arange(len(self.coupling)))
         return tiles.swapaxes(1, 2).reshape(len(tiles) * WIDTH, len(self.coupling))[: len(contexts)]
 
     def at(self, context: Floats) -> Control:
@@ -183,15 +185,12 @@ class ConditionalControl:
         """
         if (len(points), len(contexts)) != (edges[-1], len(edges) - 1):
             raise ValueError(f"the edges do not share {len(points)} points among {len(contexts)}")
-        step = max(_OFFSETS_AT_ONCE // max(len(self.sharing[0]), 1), 1)
-        step = step - step % WIDTH or step
+        step = self._contexts_at_once
         moved, log_det = np.empty_like(points, np.float64), np.empty(len(points) * with_log_det)
         for first in range(0, len(contexts), step):
             own, flow = edges[first : first + step + 1], self.given(contexts[first : first + step])
-            rows, owners = (
-                slice(own[0], own[-1]),
-                np.arange(len(own) - 1).repeat(own[1:] - own[:-1]),
-            )
+            rows, counts = slice(own[0], own[-1]), own[1:] - own[:-1]
+            owners = np.arange(len(counts)).repeat(counts)
             moved[rows], log_det[rows] = flow.move(points[rows], owners, with_log_det)
         return moved, log_det
 
@@ -202,40 +201,37 @@ class ConditionalControl:
             )
 
     def _offsets(self, contexts: Floats) -> Floats:
-        """What is added to the biases, as `flow_at` takes it."""
-        return conditioned(
-            self._conditioner, _plain(contexts), len(self.coupling), len(self.sharing[0])
-        )
+        """What `_biases` reads, as `flow_at` takes it."""
+        return conditioned(self._conditioner, _plain(contexts), self._sources)
+
+    def _biases(self) -> tuple[Floats, Floats, Integers]:
+        """Each piece's bias is its first number plus its second times its column of the offsets."""
+        offset, factor, source, *_ = self.sharing
+        return self.pieces.b, factor[offset], source[offset]
 
     @property
-    def _biases(self) -> Floats:
-        """What the offsets are added to."""
-        return self.pieces.b
+    def _contexts_at_once(self) -> int:
+        return WIDTH * (1 + OFFSETS_AT_ONCE // WIDTH // max(len(self._sources), 1))
 
     @cached_property
-    def sharing(self) -> tuple[Integers, Integers]:
-        """Neighbours of one coupling share an offset: its first piece, and each piece's offset."""
-        differs = (self.coupling[:, 1:] != self.coupling[:, :-1]).any(axis=0)
-        is_first = np.r_[True, differs][: len(self.pieces)]
-        return np.flatnonzero(is_first), is_first.cumsum() - 1
+    def sharing(self) -> Sharing:
+        """The coupling, without the work that its pieces have in common."""
+        return Sharing.of(self.coupling)
+
+    @cached_property
+    def _sources(self) -> Integers:
+        """Their places among the features, after which the conditioner puts the mixed ones."""
+        *_, copied, mixed = self.sharing
+        return np.append(copied, len(mixed) + np.arange(mixed.shape[1]))
 
     @cached_property
     def _pairs(self) -> Pairs:
         pieces = self.pieces
-        return compile_pairs(
-            pieces.a, self._biases, pieces.increments, pieces.program.s, self.sharing[1]
-        )
-
-    @cached_property
-    def _units(self) -> Units:
-        return compile_units(self.layers)
+        return compile_pairs(pieces.a, pieces.increments, pieces.program.s, *self._biases())
 
     @cached_property
     def _conditioner(self) -> Units:
-        """The layers, and then the offsets as one more, which is linear."""
-        weight, count = self.coupling[:, self.sharing[0]], len(self.sharing[0])
-        linear = Layer(weight, np.zeros(count), np.empty(0), np.empty((0, count)))
-        return compile_units([*self.layers, linear])
+        return compile_units([*self.layers, Layer.linear(self.sharing.mixed)])
 
 
 def _plain(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:

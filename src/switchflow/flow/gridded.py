@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from switchflow.arrays import Floats, Integers
-from switchflow.flow.conditional import ConditionalControl
+from switchflow.flow.conditional import OFFSETS_AT_ONCE, ConditionalControl
 from switchflow.flow.control import Control
 from switchflow.kernels.conditional import interpolated
 
@@ -51,14 +51,14 @@ class GriddedControl(ConditionalControl):
     def _offsets(self, contexts: Floats) -> Floats:
         return interpolated(self._table, *self._simplices(contexts))
 
-    @cached_property
-    def sharing(self) -> tuple[Integers, Integers]:
-        return (every := np.arange(len(self.pieces))), every
+    def _biases(self) -> tuple[Floats, Floats, Integers]:
+        """The table holds them whole."""
+        count = len(self.pieces)
+        return np.zeros(count), np.ones(count), np.arange(count)
 
     @property
-    def _biases(self) -> Floats:
-        """The table holds them whole."""
-        return np.zeros(len(self.pieces))
+    def _contexts_at_once(self) -> int:
+        return 1 + OFFSETS_AT_ONCE // max(len(self.pieces), 1)
 
     @property
     def _nodes(self) -> int:

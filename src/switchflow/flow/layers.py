@@ -23,6 +23,15 @@ class Layer(NamedTuple):
         """The units (features @ weight + bias)_+."""
         return cls(weight, bias, np.zeros(1), np.ones((1, len(bias))))
 
+    @classmethod
+    def linear(cls, weight: Floats) -> "Layer":
+        """features @ weight, for the kernels. No control has such a layer."""
+        return cls(weight, np.zeros(weight.shape[1]), np.empty(0), np.empty((0, weight.shape[1])))
+
+    @property
+    def is_relu(self) -> bool:
+        return self.knots.tolist() == [0] and bool((self.gains == 1).all())
+
     @property
     def at_zero(self) -> Floats:
         """Each unit's value where its z is zero."""

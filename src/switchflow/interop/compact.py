@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from switchflow.arrays import Floats, Integers
 from switchflow.flow.conditional import ConditionalControl
@@ -30,28 +31,25 @@ class Submatrix:
 
 @dataclass(frozen=True)
 class Compact:
-    """Piece k's bias is raised by `sign[k]` times column `column[k]` of features @ `coupling`."""
+    """Piece k's bias is raised by row `offset[k]` of `mixing` @ sources, which has one entry.
+
+    The sources are the features in `copied`, and then the columns of features @ `coupling`.
+    """
 
     layers: list[Submatrix]
     coupling: Submatrix
-    column: Integers
-    sign: Floats
+    copied: Submatrix
+    mixing: sparse.csr_array
+    offset: Integers
 
     @classmethod
     def of(cls, flow: ConditionalControl) -> "Compact":
-        # Columns that are equal up to their sign have one key. A matrix product would not do,
-        # since its rounding may differ between equal columns.
-        mixture = np.random.default_rng(0).standard_normal((len(flow.coupling), 1))
-        keys = (flow.coupling * mixture).sum(axis=0)
-        _, first, column = np.unique(abs(keys), return_index=True, return_inverse=True)
-        sign = np.where(keys < 0, -1.0, 1.0)
+        offset, factor, source, copied, mixed = flow.sharing
         sizes = [flow.context_dim, *(len(layer.bias) for layer in flow.layers)]
-        coupling = Submatrix.of(flow.coupling[:, first] * sign[first], sizes)
+        is_copied = np.isin(np.arange(len(mixed)), copied)[:, None].astype(np.float64)
+        shape = len(source), len(copied) + mixed.shape[1]
+        mixing = sparse.csr_array((factor, source, np.arange(len(source) + 1)), shape)
+        layers = [Submatrix.of(layer.weight, sizes) for layer in flow.layers]
         return cls(
-            [Submatrix.of(layer.weight, sizes) for layer in flow.layers], coupling, column, sign
+            layers, Submatrix.of(mixed, sizes), Submatrix.of(is_copied, sizes), mixing, offset
         )
-
-    @property
-    def choice(self) -> Integers:
-        """The same as one index, into those columns followed by their negatives."""
-        return self.column + self.coupling.values.shape[1] * (self.sign < 0)

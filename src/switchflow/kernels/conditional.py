@@ -35,8 +35,9 @@ def flow_at(
         if alike == len(own) or alike * (len(b) + _PIECES_PER_GATHER * count) > WIDTH * len(b):
             if owner != own[0]:
                 for k in range(len(b)):
-                    column = pairs.pairs[k >> 1].columns[k & 1]
-                    raised[k] = b[k] + flat[index(first) + column * index(lanes)]
+                    pair = pairs.pairs[k >> 1]
+                    offset = flat[index(first) + pair.columns[k & 1] * index(lanes)]
+                    raised[k] = pair.factors[k & 1] * offset + b[k]
             owner, own, b, by_lane = own[0], own[:alike], raised, gathered[:0]
         elif lanes == WIDTH and own[0] % WIDTH == 0 and _leading(own, 1) == len(own):
             by_lane = flat[first : first + count * WIDTH]

@@ -30,7 +30,13 @@ Records = np.ndarray
 # These lists are too short to gain from unrolling, which a flag in place of a count prevents.
 _ENTRY = np.dtype([("first", "f8"), ("second", "f8"), ("place", "u4"), ("is_last", "u4")])
 _PAIR = np.dtype(
-    [("reads", "u8"), ("columns", "u8", 2), ("overlap", "f8"), ("log_stretches", "f8", 2)]
+    [
+        ("reads", "u8"),
+        ("columns", "u8", 2),
+        ("factors", "f8", 2),
+        ("overlap", "f8"),
+        ("log_stretches", "f8", 2),
+    ]
 )
 # This many parallel pieces are worth a test of whether any of them moves a point of the tile.
 _SHORTEST_GUARDED = 6
@@ -39,9 +45,9 @@ _SHORTEST_GUARDED = 6
 class Pairs(NamedTuple):
     """A pair's `reads` numbers its list of `entries` of a, which that of u follows.
 
-    Pair p has the `biases` 2p and 2p + 1, its `columns` of offsets raise them, and its `overlap` is
-    a'.u. Span i is the pairs from `spans[i]` on. Unless `guards[i]` is negative, their pieces are
-    parallel, and it numbers the highest of their biases.
+    Pair p has the `biases` 2p and 2p + 1, which `factors` times `columns` of the offsets raise. Its
+    `overlap` is a'.u. Span i is the pairs from `spans[i]` on. Unless `guards[i]` is negative, their
+    pieces are parallel and raised alike, and it numbers the highest of their biases.
     """
 
     pairs: Records
@@ -62,9 +68,12 @@ def compile_entries(vectors: Floats) -> tuple[Integers, Records]:
     return np.r_[0, ends][:-1], entries
 
 
-def compile_pairs(a: Floats, b: Floats, u: Floats, s: Floats, columns: Integers) -> Pairs:
-    """Lay out the pieces. Each one's bias is raised by its column of the offsets."""
-    alike = (a[1:] == a[:-1]).all(axis=1) & (columns[1:] == columns[:-1])
+def compile_pairs(
+    a: Floats, u: Floats, s: Floats, b: Floats, factors: Floats, columns: Integers
+) -> Pairs:
+    """Lay out the pieces. Each one's bias is raised by its factor times a column of the offsets."""
+    planes = np.column_stack([a, factors, columns])
+    alike = (planes[1:] == planes[:-1]).all(axis=1)
     runs = np.flatnonzero(np.r_[True, ~alike][: len(b)])
     guarded = np.diff(runs, append=len(b)) >= _SHORTEST_GUARDED
     begins = guarded | np.r_[True, guarded][:-1]
@@ -78,7 +87,11 @@ def compile_pairs(a: Floats, b: Floats, u: Floats, s: Floats, columns: Integers)
     a, u, b = a[pieces], u[pieces] * moves[:, :, None], b[pieces].ravel()
     starts, entries = compile_entries(np.stack([a, u], axis=1).reshape(-1, *a.shape[1:]))
     pairs, spans = np.empty(len(firsts), _PAIR), firsts.searchsorted(edges)
-    pairs["reads"], pairs["columns"] = starts[::2], columns[pieces]
+    pairs["reads"], pairs["factors"], pairs["columns"] = (
+        starts[::2],
+        factors[pieces],
+        columns[pieces],
+    )
     pairs["overlap"], pairs["log_stretches"] = (a[:, 1] * u[:, 0]).sum(axis=1), s[pieces] * moves
     highest = np.lexsort((-b, span[pieces].ravel()))[2 * spans[:-1]]
     return Pairs(pairs, entries, b, spans, np.where(guarded, highest, -1))
@@ -96,6 +109,11 @@ def add_products(entries: Records, e: Any, tile: Floats, part: Any, first: Any, 
 
 
 @inner
+def _raised(bias: Any, pair: Any, i: int, offsets: Floats, part: Any) -> Any:
+    return fma(pair.factors[i], load_part(offsets, pair.columns[i] * np.uint64(WIDTH) + part), bias)
+
+
+@inner
 def flow_tile_in_pairs(
     layout: Pairs, b: Floats, offsets: Floats, tile: Floats, with_log_det: bool
 ) -> None:
@@ -108,7 +126,7 @@ def flow_tile_in_pairs(
         for part in range(index(0), width * index(is_idle), index(PART)):
             pair, z = pairs[spans[i]], splat_part(b[guards[i]])
             if len(offsets):
-                z = add(z, load_part(offsets, pair.columns[0] * width + part))
+                z = _raised(z, pair, 0, offsets, part)
             is_idle &= all_at_most(add_products(entries, pair.reads, tile, part, z, z)[0], 0.0)
         for p in range(index(spans[i]), index(spans[i + (not is_idle)])):
             pair = pairs[p]
@@ -116,8 +134,8 @@ def flow_tile_in_pairs(
             for part in range(index(0), width, index(PART)):
                 first, second = splat_part(b[p + p]), splat_part(b[p + p + index(1)])
                 if len(offsets):
-                    first = add(first, load_part(offsets, pair.columns[0] * width + part))
-                    second = add(second, load_part(offsets, pair.columns[1] * width + part))
+                    first = _raised(first, pair, 0, offsets, part)
+                    second = _raised(second, pair, 1, offsets, part)
                 first, second, e = add_products(entries, pair.reads, tile, part, first, second)
                 first = relu(first)
                 second = relu(fma(pair.overlap, first, second))
@@ -159,7 +177,7 @@ def flow_line(layout: Pairs, b: Floats, offsets: Floats, tile: Floats, with_log_
             for i, normal, motion in ((0, a.first, u.first), (1, a.second, u.second)):
                 z = splat_part(b[k + index(i)])
                 if len(offsets):
-                    z = add(z, load_part(offsets, pair.columns[i] * index(WIDTH) + part))
+                    z = _raised(z, pair, i, offsets, part)
                 z = relu(fma(normal, y, z))
                 y = fma(motion, z, y)
                 log_det = add(log_det, where_positive(z, pair.log_stretches[i]))

@@ -1,7 +1,7 @@
 """The conditioner: from a tile of contexts to its units, two at a time."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,10 +62,11 @@ def compile_units(layers: Sequence[tuple[Floats, Floats, Floats, Floats]]) -> Un
 
 
 @kernel
-def conditioned(layout: Units, contexts: Floats, first: int, count: int) -> Floats:
-    """The last `count` features, which start at number `first`, as (tiles, count, WIDTH)."""
-    (units, reads, entries, knots, gains), index = layout, np.uint64
-    tile, tiles = new_tile(first + count), -(-len(contexts) // WIDTH)
+def conditioned(layout: Units, contexts: Floats, kept: Integers) -> Floats:
+    """The features with those numbers, as (tiles, kept, WIDTH)."""
+    (units, reads, entries, knots, gains), index, count = layout, np.uint64, len(kept)
+    features: Any = np.int64(units[-1].place) // WIDTH + 1 if len(units) else contexts.shape[1]
+    tile, tiles = new_tile(features), -(-len(contexts) // WIDTH)
     out = aligned_empty(tiles * count * WIDTH, np.float64)
     for t in range(tiles):
         rows = contexts[t * WIDTH : (t + 1) * WIDTH]
@@ -85,5 +86,5 @@ def conditioned(layout: Units, contexts: Floats, first: int, count: int) -> Floa
                         total = fma(gains[m], maximum(load(tile, unit.place), knots[m]), total)
                     store(tile, unit.place, total)
         for k in range(count):
-            store(out, (t * count + k) * WIDTH, load(tile, (first + k) * WIDTH))
+            store(out, (t * count + k) * WIDTH, load(tile, kept[k] * WIDTH))
     return out.reshape(tiles, count, WIDTH)

@@ -76,7 +76,8 @@ class Distribution:
     def push(self, z: Floats, y: Floats) -> Floats:
         """The (m, n, d) images of the same n noise points at each of m contexts."""
         n = len(z)
-        long = self._push(lambda a, b: z[np.arange(a, b) % n], y, n, 0, len(y) * n)
+        ring = np.tile(z.T, 2 + min(BLOCK, len(y) * n) // max(n, 1)).T
+        long = self._push(lambda a, b: ring[a % n :][: b - a], y, n, 0, len(y) * n)
         return long.reshape(len(y), n, self.dim)
 
     def log_prob(self, x: Floats, y: Floats) -> Floats:
@@ -233,10 +234,11 @@ class Distribution:
         return np.where(below, 0.0, np.where(above, 1.0, shares))[:, None]
 
     def _folded_quantiles(self, q: Floats, y: Floats) -> Floats:
-        contexts = self.contexts(y).repeat(len(q), axis=0)
-        start = self.targets.at(0, np.empty((len(contexts), 1)), contexts).start()
-        u = self._line(contexts).quantile(np.tile(q, len(y)), np.broadcast_to(start, len(contexts)))
-        return self.targets.decode(u[:, None], None, contexts).reshape(len(y), len(q), 1)
+        contexts = self.contexts(y)
+        start = self.targets.at(0, np.empty((len(y), 1)), contexts).start()
+        u = self._line(contexts).quantile(q, np.broadcast_to(start, len(y)))
+        drawn = self.targets.decode(u.reshape(-1, 1), None, self._for_rows(contexts, len(q)))
+        return drawn.reshape(len(y), len(q), 1)
 
     def _line(self, contexts: Floats) -> Line:
         inputs = contexts[:, : self.givens.width]

@@ -1,6 +1,6 @@
 """The exact masses and quantiles of a single target, on the flow's side."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,46 +33,48 @@ class Line:
         return np.logaddexp.reduce(np.where(np.isnan(masses), -np.inf, masses), axis=1)
 
     def quantile(self, q: Floats, start: Floats) -> Floats:
-        """The points that have the mass q between `start` and themselves, under the fold."""
+        """The (m, levels) points that have the mass q between `start` and them, under the fold."""
         from scipy.optimize.elementwise import find_root
 
         assert self.fold is not None
-        low, high = ends(self.fold)
+        (low, high), count = ends(self.fold), len(self.contexts)
         bracket: tuple[Floats, Floats | float]
+        start = start[:, None]
         if np.isfinite(high - low):
             bracket = start, start + (high - low)
         else:
             # Each side of the mirror holds at most half of the mass that may lie further out.
             levels = np.minimum(q, 1 - q)[:, None] / 4 * [1, -1] + [0, 1]
-            far = self.fold.onto(np, self._moved(self.flow, self.base.quantile(levels)))
-            bracket = (start, far.max(axis=1)) if np.isfinite(low) else (far.min(axis=1), high)
+            far = self._moved(self.flow, np.tile(self.base.quantile(levels), (count, 1, 1)))
+            far = self.fold.onto(np, far)
+            bracket = (start, far.max(axis=2)) if np.isfinite(low) else (far.min(axis=2), high)
+        first = self.base.cdf(self._moved(self.flow.reversed, self._images(start[:, 0])))
+        to_noise = self.flow.reversed.given(self.contexts)
 
-        def excess(u: Floats, rows: Integers) -> Floats:
-            return replace(self, contexts=self.contexts[rows]).mass(start[rows], u) - q[rows]
+        def excess(u: Floats, rows: Integers, q: Floats) -> Floats:
+            images = self._images(u)
+            z = to_noise.move(images.reshape(-1, 1), rows.repeat(images.shape[-1]))[0]
+            return abs(self.base.cdf(z.reshape(images.shape)) - first[rows]).sum(axis=-1) - q
 
-        tolerances = {"xatol": 1e-13, "fatol": 0.0}
-        found = find_root(excess, bracket, args=(np.arange(len(q)),), tolerances=tolerances)
+        arguments, tolerances = (np.arange(count)[:, None], q), {"xatol": 1e-13, "fatol": 0.0}
+        found = find_root(excess, bracket, args=arguments, tolerances=tolerances)
         # A level above the mass of all the counted images has no root.
         return np.where(np.isnan(found.x), bracket[1], found.x)
 
+    def _images(self, u: Floats) -> Floats:
+        """Along a last axis, each value and the points that fold onto it."""
+        images = [self.fold.image(np, u, side)[0] for side in self.fold.sides] if self.fold else []
+        return np.stack([u, *images], axis=-1)
+
     def _noise_between(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         """The ends of the noise that is taken into each interval, as (n, images)."""
-        intervals = [np.array([low, high])]
-        if self.fold:
-            intervals += [self.fold.image(np, intervals[0], side)[0] for side in self.fold.sides]
-        one, other = np.stack(intervals, axis=-1)
-        both = np.array([np.minimum(one, other), np.maximum(one, other)])
         # Side by side, the two ends share one pass through the conditioner.
-        known = ~np.isinf(both).all(axis=(1, 2))
-        if count := known.sum():
-            both[known] = np.split(
-                self._moved(self.flow.reversed, np.hstack(both[known])), count, 1
-            )
-        return both[0], both[1]
+        z = self._moved(self.flow.reversed, self._images(np.column_stack([low, high])))
+        return np.minimum(z[:, 0], z[:, 1]), np.maximum(z[:, 0], z[:, 1])
 
     def _moved(self, flow: ConditionalControl, points: Floats) -> Floats:
-        """Each entry of (n, k) after the flow. Infinities stay as they are."""
+        """Each entry of (n, ...) after the flow. Infinities stay as they are."""
         infinite, count = np.isinf(points), len(self.contexts)
-        edges = np.arange(count + 1) * (points.size // count)
+        edges = np.arange(count + 1) * (points.size // max(count, 1))
         moved = flow.move(np.where(infinite, 0.0, points).reshape(-1, 1), self.contexts, edges)[0]
         return np.where(infinite, points, moved.reshape(points.shape))

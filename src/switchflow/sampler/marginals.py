@@ -43,7 +43,7 @@ def _from_draws(model: Distribution, y: Floats, request: Request) -> list[Margin
     def of_chunk(y: Floats) -> list[Marginal]:
         draws, edges = np.empty((model.dim, len(y), len(z))), np.arange(len(y) + 1) * len(z)
         if len(y):
-            model.decoded(np.tile(z, (len(y), 1)), y, edges, draws.reshape(model.dim, -1).T)
+            model.decoded(np.tile(z.T, len(y)).T, y, edges, draws.reshape(model.dim, -1).T)
         pairs = zip(columns, draws, strict=True)
         found = [marginal_of(c, values, request.levels) for c, values in pairs if not c.labels]
         if is_countable and columns[0].bins and request.moments:

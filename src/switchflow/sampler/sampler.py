@@ -158,7 +158,8 @@ class Sampler(Admission):
         """Each target's quantiles at the levels `q`, laid out as `sample` lays out len(q) draws.
 
         Exact for one target; for several, from 8,192 quasi-random draws. A bare `q` drops its axis,
-        and a frame gains a column `quantile`.
+        and a frame gains a column `quantile`. For many contexts, `summary(quantiles=q)` takes a
+        sixteenth of those draws.
         """
         levels = read_levels(q, "q")
         y, single = self.read_contexts(given)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import reduce
 from importlib.metadata import version
 from itertools import product
-from operator import add, and_, or_
+from operator import and_, or_
 
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, helper
@@ -17,6 +17,7 @@ from onnx import GraphProto, ModelProto, TensorProto, helper
 from switchflow.files import PathLike, atomic_write
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
+from switchflow.flow.layers import Layer
 from switchflow.interop.compact import Compact, Submatrix
 from switchflow.interop.onnx.graph import Graph, Value, whole
 from switchflow.sampler.boxed import BoxSampler
@@ -147,29 +148,51 @@ def _moved(flow: ConditionalControl, x: Value, contexts: list[Value]) -> Value:
     parts = [xp.concat(contexts or [ones])]
     for block, layer in zip(compact.layers, flow.layers, strict=True):
         levels = _affine(block, layer.bias, parts, ones)
-        hinges = zip(layer.knots, layer.gains[:, :, None], strict=True)
-        parts.append(reduce(add, (xp.op("Relu", levels - knot) * gains for knot, gains in hinges)))
-    shared = _affine(compact.coupling, np.zeros(compact.column.max() + 1), parts, ones)
-    offsets = xp.concat([shared, -shared])
+        parts.append(_activated(layer, levels))
+    mixed = _affine(compact.coupling, np.zeros(compact.coupling.values.shape[1]), parts, ones)
+    sources = xp.concat([*_read(compact.copied, parts), mixed])
+    offsets = xp.take(sources, compact.mixing.indices) * compact.mixing.data[:, None]
 
+    # Two pieces at a time, since ONNX Runtime copies the points in each product. The second sees
+    # the first one's motion through their overlap a'.u, and a spare one at the end moves nothing.
     step = xp.body()
-    point, plane, motion = (step.input([None, None]) for _ in range(3))
-    level = step.op(
-        "Gemm", plane, point, step.take(offsets, step.input([1], kind=TensorProto.INT64))
-    )
-    moved = step.op("Gemm", motion, step.op("Relu", level), point)
+    point, plane, overlap, motion = (step.input([None, None]) for _ in range(4))
+    raised = step.take(offsets, step.input([2], kind=TensorProto.INT64))
+    alone = step.op("Gemm", plane, point, raised)
+    levels = step.op("Gemm", overlap, step.op("Relu", alone), alone)
+    moved = step.op("Gemm", motion, step.op("Relu", levels), point)
     # A first coordinate that stays 1 carries the biases.
-    planes = np.column_stack([pieces.b, pieces.a])[:, None, :]
-    motions = np.pad(pieces.increments, ((0, 0), (1, 0)))[:, :, None]
-    inputs = xp.concat([ones, x]), planes, motions, whole(compact.choice[:, None])
-    end = xp.op("Scan", *inputs, body=step.finish(moved), num_scan_inputs=3)
+    planes = _in_pairs(np.column_stack([pieces.b, pieces.a]))
+    motions = _in_pairs(np.pad(pieces.increments, ((0, 0), (1, 0)))).swapaxes(1, 2).copy()
+    overlaps, places = np.tril(planes @ motions, -1), whole(_in_pairs(compact.offset))
+    inputs = xp.concat([ones, x]), planes, overlaps, motions, places
+    end = xp.op("Scan", *inputs, body=step.finish(moved), num_scan_inputs=4)
     return xp.take(end, range(1, pieces.dim + 1))
 
 
+def _in_pairs(rows: np.ndarray) -> np.ndarray:
+    padded = np.concatenate([rows, np.zeros_like(rows[: len(rows) % 2])])
+    return padded.reshape(-1, 2, *rows.shape[1:])
+
+
+def _activated(layer: Layer, levels: Value) -> Value:
+    """A term gain (z - knot)_+ is gain max(z, knot) less a constant, and one product sums them."""
+    xp, axis = levels.graph, whole([1])
+    if layer.is_relu:
+        return xp.op("Relu", levels)
+    bent = xp.op("Max", xp.op("Unsqueeze", levels, axis), layer.knots[:, None])
+    sums = xp.op("Squeeze", xp.op("MatMul", layer.gains.T[:, None].copy(), bent), axis)
+    return sums - (layer.knots @ layer.gains)[:, None]
+
+
 def _affine(block: Submatrix, bias: np.ndarray, parts: list[Value], ones: Value) -> Value:
-    xp = ones.graph
-    read = [parts[i] if rows is None else xp.take(parts[i], rows) for i, rows in block.reads]
-    return xp.op("MatMul", np.vstack([bias, block.values]).T.copy(), xp.concat([ones, *read]))
+    xp, weights = ones.graph, np.vstack([bias, block.values]).T.copy()
+    return xp.op("MatMul", weights, xp.concat([ones, *_read(block, parts)]))
+
+
+def _read(block: Submatrix, parts: list[Value]) -> list[Value]:
+    xp = parts[0].graph
+    return [parts[i] if rows is None else xp.take(parts[i], rows) for i, rows in block.reads]
 
 
 def _defined(model: Sampler, chunk: Value, y: list[Value], cells: dict[str, Value]) -> Value:

@@ -1,6 +1,7 @@
 """A sampler as a PyTorch module that returns distributions."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
 from switchflow.interop.torch import columns
 from switchflow.interop.torch.moving import array, float_type, needs_gradient, precise
-from switchflow.interop.torch.weights import Weights, spare_pieces
+from switchflow.interop.torch.weights import Mover, Weights, spare_pieces
 from switchflow.sampler.encodings.bijections import Standard
 from switchflow.sampler.encodings.columns import Number, Target
 from switchflow.sampler.encodings.label import refuse_labels
@@ -162,7 +163,7 @@ class FlowDistribution(Distribution):
         if n * m and self._tracked():
             z = torch.from_numpy(noise(model.distribution.base, seed, dim, 0, m * n))
             owners = torch.arange(m).repeat_interleave(n)
-            u = self._move(z, owners, to_noise=False)[0]
+            u = self._mover(to_noise=False)(z, owners)[0]
             x = columns.decode_targets(model.targets, u, self._contexts_for_targets(owners))
         else:
             x = torch.from_numpy(
@@ -216,31 +217,35 @@ class FlowDistribution(Distribution):
 
     def _log_folded_density(self, u: Tensor, owners: Tensor) -> Tensor:
         """The flow's density, summed over the images that the sampler would count."""
+        pull = partial(self._pull, self._mover(to_noise=True))
+        z, own = pull(u, owners)
         if not ((folds := self.flow.model.targets.folds) and len(u)):
-            return self._pull(u, owners)[1]
+            return own
 
         def at(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            return array(self._pull(torch.from_numpy(points), owners[rows])[1])
+            return array(pull(torch.from_numpy(points), owners[rows])[1])
 
         with torch.no_grad():
-            z, own = map(array, self._pull(u, owners))
-            images = folds.images(array(u), folds.near(array(u), z), own, at)
-        rows, sums = torch.from_numpy(images.rows), images.log_sums(len(u))
+            found = folds.images(array(u), folds.near(array(u), array(z)), array(own), at)
+        sums, is_moved = found.log_sums(len(u)), found.sides.any(axis=1)
+        stay, images = (found.only(np.flatnonzero(c)) for c in (~is_moved, is_moved))
+        rows = torch.from_numpy(images.rows)
         points, terms = list(u[rows].unbind(1)), u.new_zeros(len(rows))
         for j, fold in folds.by_column.items():
             sides = torch.tensor(images.sides[:, j])
             moved, log_slope = fold.image(torch, points[j], sides)
             points[j] = torch.where(sides != 0, moved, points[j])
             terms = terms + log_slope * (sides != 0)
-        terms = terms + self._pull(torch.stack(points, dim=1), owners[rows])[1]
+        terms = torch.cat([own[stay.rows], terms + pull(torch.stack(points, 1), owners[rows])[1]])
         # The gradient of a sum's logarithm is the mean of the terms' own, by their shares.
-        shares = torch.from_numpy(np.exp(images.log_terms - sums[images.rows]))
-        mean = terms.new_zeros(len(u)).index_add(0, rows, shares * terms)
+        every = np.r_[stay.rows, images.rows]
+        shares = torch.from_numpy(np.exp(np.r_[stay.log_terms, images.log_terms] - sums[every]))
+        mean = terms.new_zeros(len(u)).index_add(0, torch.from_numpy(every), shares * terms)
         return columns.with_gradient(torch.from_numpy(sums), mean)
 
-    def _pull(self, u: Tensor, owners: Tensor) -> tuple[Tensor, Tensor]:
+    def _pull(self, move: Mover, u: Tensor, owners: Tensor) -> tuple[Tensor, Tensor]:
         """The noise behind encoded points, and the flow's log density at them."""
-        model, (z, log_det) = self.flow.model, self._move(u, owners, to_noise=True)
+        model, (z, log_det) = self.flow.model, move(u, owners)
         scores = log_det + torch.from_numpy(model.distribution.base.log_density(array(z)))
         if model.base == "normal":
             scores = columns.with_gradient(scores, -0.5 * z.square().sum(dim=1))
@@ -254,13 +259,13 @@ class FlowDistribution(Distribution):
         raw = precise(self._rows)[:, [givens.names.index(name) for name in targets.limiting]]
         return torch.cat([columns.encode_contexts(givens, self._rows, self._y), raw], 1)[owners]
 
-    def _move(self, points: Tensor, owners: Tensor, to_noise: bool) -> tuple[Tensor, Tensor]:
+    def _mover(self, to_noise: bool) -> Mover:
         contexts = columns.encode_contexts(self.flow.model.givens, self._rows, self._y)
         if self.flow.model.base == "uniform":
             # Round contexts are nodes of the grid, where both ReLUs have slope zero: step off them.
             contexts = contexts + 1e-13 * (1 / np.pi - contexts)
         smoothing = self.flow.smoothing if to_noise else 0.0
-        return self.flow.weights(points, contexts, owners, smoothing, to_noise)
+        return self.flow.weights(contexts, smoothing, to_noise)
 
     def _tracked(self, *inputs: Tensor) -> bool:
         changes = self.flow.weights.changes.values() if torch.is_grad_enabled() else ()

@@ -49,7 +49,8 @@ class ControlTransform(Transform):
     def _moved(self, points: Tensor, inverse: bool) -> Tensor:
         rows = self._rows(points)
         if needs_gradient(points):
-            moved = move(precise(rows), self._pieces.reversed() if inverse else self._pieces)[0]
+            pieces = self._pieces.reversed() if inverse else self._pieces
+            moved = move(precise(rows), torch.zeros(len(rows), dtype=torch.int64), pieces)[0]
         else:
             moved = torch.from_numpy(
                 (self.control.inverse if inverse else self.control)(array(rows))

@@ -1,6 +1,8 @@
 """A conditional control whose weights an ordinary optimiser can move without harm."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,7 +12,7 @@ from switchflow.arrays import Floats, Integers, Mask
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
 from switchflow.interop.compact import Compact, Submatrix
-from switchflow.interop.torch.moving import Pieces, activate, array, move, precise
+from switchflow.interop.torch.moving import Offsets, Pieces, activate, array, move, precise
 from switchflow.train.hyperparameters import SHARING, Hyperparameters
 from switchflow.train.network import Network
 
@@ -22,6 +24,10 @@ _MOTION_UNIT = 0.3
 _FITTED_PACE = 0.25
 # A factor on a and b that is taken out of w keeps the flow, and narrows the boundary term.
 _SHARP = 2.0**60
+_CONTEXTS_AT_ONCE = 1024
+
+Mover = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+"""Takes (n, d) points and the number of each one's context to the moved points and log dets."""
 
 
 class Weights(nn.Module):
@@ -50,30 +56,24 @@ class Weights(nn.Module):
         # Not buffers, which `float()` would round: some biases are small differences of large ones.
         self._first = {name: torch.tensor(values) for name, values in first.items()}
         self._units = {name: torch.tensor(units[name]) for name in first if spare is not None}
-        self._choice = torch.from_numpy(compact.choice)
+        slots = _slots(compact.offset)
+        self._slots = torch.from_numpy(slots.ravel())
+        self._mixing = compact.mixing[compact.offset[slots[:, 0]]]
         self._sharpness = torch.from_numpy(np.where(_seamless(to_noise), _SHARP, 1.0))
         self.changes = nn.ParameterDict(
             {name: nn.Parameter(torch.zeros(unit.shape)) for name, unit in self._units.items()}
         )
 
-    def forward(
-        self, points: Tensor, contexts: Tensor, owners: Tensor, smoothing: float, to_noise: bool
-    ) -> tuple[Tensor, Tensor]:
-        """Move each of (n, d) points at `contexts[owners]`; return them with their log dets."""
-        values, sharp, choice = self._values(), self._sharpness[:, None], self._choice
-        pieces = Pieces(values["w"] / sharp, values["a"] * sharp, values["b"] * self._sharpness)
-        if not to_noise:
-            pieces, choice = pieces.reversed(), choice.flip(0)
-
-        def offsets(rows: Tensor) -> Tensor:
-            used, places = owners[rows].unique(return_inverse=True)
-            shared = self._shared_offsets(values, contexts[used])
-            if len(used) == 1:
-                return torch.cat([shared, -shared])[choice].expand(-1, len(rows))
-            shared = shared.index_select(1, places)
-            return torch.cat([shared, -shared]).index_select(0, choice)
-
-        return move(points, pieces, offsets, smoothing)
+    def forward(self, contexts: Tensor, smoothing: float, to_noise: bool) -> Mover:
+        """The flow or its inverse at those contexts, whose conditioner has run once for all."""
+        values, sharp = self._values(), self._sharpness[:, None]
+        arrays = values["w"] / sharp, values["a"] * sharp, values["b"] * self._sharpness
+        padded = (torch.cat([v, v.new_zeros(1, *v.shape[1:])]) for v in arrays)
+        pieces = Pieces(*(v.index_select(0, self._slots) for v in padded))
+        parts = [self._sources(values, part) for part in contexts.split(_CONTEXTS_AT_ONCE)]
+        offsets = Offsets(torch.cat(parts), self._mixing if to_noise else self._mixing[::-1])
+        pieces = pieces if to_noise else pieces.reversed()
+        return partial(move, pieces=pieces, offsets=offsets, smoothing=smoothing)
 
     def control(self) -> ConditionalControl:
         """The map to noise as it is now, without PyTorch."""
@@ -86,20 +86,19 @@ class Weights(nn.Module):
             )
             layers.append(self._layers[depth]._replace(weight=weight, bias=bias))
             known += len(bias)
-        coupling = np.hstack([values["coupling"], -values["coupling"]])[:, self._choice.numpy()]
-        pieces = Control(values["w"], values["a"], values["b"])
-        return ConditionalControl(
-            pieces, _full(coupling, self._compact.coupling.rows, known), tuple(layers)
-        )
+        compact, pieces = self._compact, Control(values["w"], values["a"], values["b"])
+        mixed = _full(values["coupling"], compact.coupling.rows, known)
+        sources = np.hstack([np.equal.outer(np.arange(known), compact.copied.rows), mixed])
+        coupling = np.ascontiguousarray(sources @ compact.mixing[compact.offset].T)
+        return ConditionalControl(pieces, coupling, tuple(layers))
 
-    def _shared_offsets(self, values: dict[str, Tensor], contexts: Tensor) -> Tensor:
-        parts = [contexts]
-        for depth, block in enumerate(self._compact.layers):
+    def _sources(self, values: dict[str, Tensor], contexts: Tensor) -> Tensor:
+        parts, compact = [contexts], self._compact
+        for depth, (block, layer) in enumerate(zip(compact.layers, self._layers, strict=True)):
             weight, bias = values[f"weight{depth}"], values[f"bias{depth}"]
-            parts.append(
-                activate(torch.addmm(bias, _read(block, parts), weight), self._layers[depth])
-            )
-        return values["coupling"].T @ _read(self._compact.coupling, parts).T
+            parts.append(activate(torch.addmm(bias, _read(block, parts), weight), layer))
+        mixed = _read(compact.coupling, parts) @ values["coupling"]
+        return torch.cat([_read(compact.copied, parts), mixed], dim=1)
 
     def _values(self) -> dict[str, Tensor]:
         return self._first | {
@@ -130,16 +129,26 @@ def _units(
     # A piece with no normal is half of a shift, and only its bias should move.
     bends = np.outer(pace * flow.pieces.a.any(axis=1), np.ones(flow.pieces.dim))
     units = {"w": _MOTION_UNIT * bends, "a": _UNIT * bends, "b": _UNIT * pace}
-    # A feature that its bias makes large needs a weight that moves little.
-    biases = np.concatenate([np.zeros(flow.context_dim), *(layer.bias for layer in flow.layers)])
-    by_row = _UNIT / np.maximum(abs(biases[:, None]), 1)
     for depth, (block, speed) in enumerate(zip(compact.layers, layer_paces, strict=True)):
-        units[f"weight{depth}"] = speed * by_row[block.rows] * (block.values != 0)
+        units[f"weight{depth}"] = speed * _UNIT * (block.values != 0)
         units[f"bias{depth}"] = np.full(block.values.shape[1], speed * _UNIT)
-    block = compact.coupling
-    by_column = np.zeros(block.values.shape[1])
-    np.maximum.at(by_column, compact.column, pace)
-    return units | {"coupling": by_row[block.rows] * (block.values != 0) * by_column}
+    mixed = compact.coupling.values
+    by_source = np.zeros(compact.mixing.shape[1])
+    np.maximum.at(by_source, compact.mixing.indices[compact.offset], pace)
+    return units | {"coupling": _UNIT * (mixed != 0) * by_source[len(compact.copied.rows) :]}
+
+
+def _slots(offset: Integers) -> Integers:
+    """The pieces in rows of one length that each share an offset, as the kernels need them.
+
+    A place that is left over holds the number of pieces, which stands for one that moves nothing.
+    """
+    counts = np.bincount(offset)
+    size = SHARING // 2 if len(offset) > 2 * len(counts) else 1
+    spare = (-counts % size).cumsum()
+    slots = np.full(len(offset) + spare[-1:].sum(), len(offset))
+    slots[np.arange(len(offset)) + np.r_[0, spare][offset]] = np.arange(len(offset))
+    return slots.reshape(-1, size)
 
 
 def _seamless(flow: ConditionalControl) -> Mask:
@@ -158,7 +167,7 @@ def _read(block: Submatrix, parts: list[Tensor]) -> Tensor:
         parts[i] if rows is None else parts[i].index_select(1, torch.from_numpy(rows))
         for i, rows in block.reads
     ]
-    return torch.cat([parts[0][:, :0], *read], dim=1)
+    return read[0] if len(read) == 1 else torch.cat([parts[0][:, :0], *read], dim=1)
 
 
 def _full(values: Floats, rows: Integers, count: int) -> Floats:
