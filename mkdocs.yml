@@ -73,7 +73,6 @@ nav:
       - benchmarks/joint.md
       - benchmarks/likelihood.md
       - benchmarks/simulator.md
-      - benchmarks/adapters.md
       - benchmarks/geometric.md
       - benchmarks/smooth.md
   - Reference:
