@@ -168,3 +168,13 @@ def test_a_duration_is_never_read_as_its_count_of_ticks(tmp_path):
     write_table([COLUMNS], tmp_path / "t.parquet")
     with pytest.raises(ValueError, match="column 'duration': the column holds duration"):
         TableFile(tmp_path / "t.parquet").read(["duration"], numbers=["duration"])
+
+
+def test_nullable_columns_of_any_frame_are_doubles():
+    cells = {"flag": [True, None], "count": [2**60, None], "size": [0.5, None]}
+    table = pa.table(cells)
+    backed = table.to_pandas(types_mapper=pd.ArrowDtype)
+    masked = pd.DataFrame({name: pd.array(column) for name, column in cells.items()})
+    for frame in (table, backed, masked, pl.DataFrame(cells)):
+        found = list(to_table(named_columns(frame), cells).values())
+        np.testing.assert_array_equal(found, [[1, np.nan], [2.0**60, np.nan], [0.5, np.nan]])

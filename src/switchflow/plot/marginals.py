@@ -1,5 +1,6 @@
 """The corner plot: each target's draws, and each pair's."""
 
+import textwrap
 from collections.abc import Iterable
 from typing import Any
 
@@ -77,6 +78,7 @@ def corner(
     # Resampled draws repeat, and so give rougher contours than their number would.
     blur = 0.6 * max(n / model.record.get("ess", n), 1) ** 0.25
 
+    names = [textwrap.fill(column.name, 18 if len(shown) > 1 else 50) for column in columns]
     side = max(1.7 * len(shown), 4.4)
     figure, axes = figures.panels(len(shown), len(shown), (side + 0.4, side + 0.4), sharex="col")
     for (i, j), ax in np.ndenumerate(axes):
@@ -87,14 +89,14 @@ def corner(
             _histogram(ax, draws[:, j], rows[:, j], edges[j], j in shares)
         else:
             _pair(ax, draws[:, [j, i]], rows[:, [j, i]], (edges[j], edges[i]), blur)
-            ax.set_ylabel("" if j else columns[i].name)
+            ax.set_ylabel("" if j else names[i])
             ax.tick_params(labelleft=not j)
         for true in point:
             ax.axvline(true[j], color="black", linewidth=1, linestyle="--")
             if i != j:
                 ax.axhline(true[i], color="black", linewidth=1, linestyle="--")
         ax.set_xlim(edges[j][[0, -1]])
-        ax.set_xlabel(columns[j].name if i == len(shown) - 1 else "")
+        ax.set_xlabel(names[j] if i == len(shown) - 1 else "")
         if not (columns[i].time or columns[j].time):
             ax.locator_params(nbins=4)
             ax.tick_params(axis="x", labelrotation=45)
@@ -102,11 +104,12 @@ def corner(
         if i != j:
             figures.mark_times(ax.yaxis, columns[i], most=5)
     for j, own in shares.items():
-        names = list(map("{}, {:.0%}".format, columns[j].labels, own))
-        axes[-1, j].set_xticks(range(len(own)), names, rotation=90 * (len(shown) * len(own) > 4))
+        ticks = list(map("{}, {:.0%}".format, columns[j].labels, own))
+        axes[-1, j].set_xticks(range(len(own)), ticks, rotation=90 * (len(shown) * len(own) > 4))
         for ax in axes[j, :j]:
             ax.set_yticks(range(len(own)), columns[j].labels)
     axes[0, 0].set_ylabel("density")
+    figure.align_labels()
     legend = axes[0, -1].legend(handles=_legend(len(shown), data, truth), frameon=False, fontsize=9)
     legend.set_in_layout(False)
     context = figures.describe_context(model.givens.columns, y[0])

@@ -141,7 +141,7 @@ def _is_scalar(cells: Any) -> bool:
 def _column(cells: Any, name: str) -> Any:
     if isinstance(cells, Times):
         return cells
-    series = _wrapped(cells)
+    series = cells if isinstance(cells, nw.Series) else _wrapped(cells)
     if isinstance(series, nw.Series):
         return _series_column(series, name)
     array = np.atleast_1d(to_array(cells, f"column {name!r}"))
@@ -158,7 +158,9 @@ def _series_column(series: nw.Series[Any], name: str) -> Any:
     if dtype.is_numeric() or dtype == nw.Boolean:
         # A cast from a decimal to a double may miss by one ulp, where Python's float is exact.
         if not dtype.is_decimal():
-            return np.asarray(series.cast(nw.Float64).to_numpy(), dtype=np.float64)
+            # Arrow refuses to cast integers beyond 2^53, and any cast is slow for a few rows.
+            plain = series if dtype in (nw.Float64, nw.Int64) else series.cast(nw.Float64)
+            return np.asarray(plain.to_numpy(), dtype=np.float64)
     elif dtype.is_temporal():
         return _times(series.to_arrow())
     elif dtype.is_nested():
