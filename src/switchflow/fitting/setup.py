@@ -74,6 +74,12 @@ class Setup:
         sizes = Hyperparameters.for_table(float(effective), rows.x.shape[1] or 1, effort)
         return cls(rows, validation, keys, varied, sizes, grouping)
 
+    @property
+    def per_group(self) -> float:
+        """The rows that share a row's key. So a few large groups count among many single rows."""
+        counts = np.unique(self.keys, return_counts=True)[1]
+        return float(counts @ counts / counts.sum())
+
 
 def grouping_of(source: TableSource, sample: Rows) -> Grouping | None:
     """The groups that are held out whole, if the rows have any."""

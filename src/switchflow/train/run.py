@@ -125,6 +125,12 @@ class Run:
         noise = self._noise(weights, self._validation)
         return noise._replace(log_det=noise.log_det + self._log_det)
 
+    def noise(self, rows: Dataset) -> Noise:
+        """The same for any rows under the `best` weights, dequantised alike at each call."""
+        rng = np.random.default_rng(self.seed)
+        noise = self._noise(self.best, self._batch(rows, rng))
+        return noise._replace(log_det=noise.log_det + self._mean_log_det(rows, rng))
+
     def evaluate(self) -> Noise:
         """Validate the averaged weights, and shrink harder the more they overfit beyond chance."""
         noise, seen = self.validate(self.optimizer.average), self._loss(self.optimizer.average)

@@ -37,10 +37,15 @@ class Noise(NamedTuple):
         """Each row's NLL, from the (K, n) negative log densities of its noise."""
         return np.log(len(costs)) - np.logaddexp.reduce(self.log_det - costs, axis=0)
 
-    def loss(self) -> tuple[float, float]:
-        """The mean training loss and its standard error, or NaN where the network overflowed."""
+    def losses(self) -> Floats:
+        """Each row's training loss, or NaN where the network overflowed."""
         with np.errstate(invalid="ignore"):
-            return self.mean(self.nll(losses(self.z) if len(self.z) else 0 * self.log_det))
+            return self.nll(losses(self.z) if len(self.z) else 0 * self.log_det)
+
+    def loss(self) -> tuple[float, float]:
+        """Their mean and its standard error."""
+        with np.errstate(invalid="ignore"):
+            return self.mean(self.losses())
 
     def calibrated(self, rows: float) -> tuple[Tails, Floats]:
         """The tails that suit these validation rows, and each row's NLL under them."""
