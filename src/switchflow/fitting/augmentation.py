@@ -12,21 +12,23 @@ import numpy as np
 
 from switchflow.arrays import Floats, Mask
 from switchflow.data.hashing import hash_rows
-from switchflow.fitting.setup import trainer_for
+from switchflow.fitting.clustered import drift_of_clusters
 from switchflow.fitting.splits import hold_out
 from switchflow.preprocess.choose import choose_given
 from switchflow.sampler.encodings.columns import Target
 from switchflow.sampler.encodings.incomplete import Incomplete
 from switchflow.sampler.encodings.sides import ContextColumns, TargetColumns
 from switchflow.train.dataset import Dataset
-from switchflow.train.hyperparameters import Hyperparameters
+from switchflow.train.hyperparameters import SHARING, Hyperparameters
 from switchflow.train.loop import Schedule
+from switchflow.train.trainer import Trainer
+from switchflow.train.whitening import WhiteningRun
 
 # A flow with more targets than this would take longer than the fit that it serves.
 _MOST_COLUMNS = 48
 _LEAST_ROWS = 250
-_STEP_SHARE = 0.5
-_NEW_PER_REAL = 2
+_STEP_SHARE = 0.65
+_NEW_PER_REAL = 5
 _MOST_ROWS = 300_000
 _SENTINEL_REPEATS = 5
 _NEARLY_ALL = 0.9
@@ -65,31 +67,50 @@ class Surrogate:
         stop: Callable[[], bool] = lambda: False,
     ) -> None:
         rows, self.redrawn = rows[~_holds_a_sentinel(rows.y[:, redrawn])], redrawn
-        own = [choose_given(f"x{j}", x, np.arange(len(rows))) for j, x in enumerate(rows.x.T)]
+        own = [
+            choose_given(f"x{j}", x, np.arange(len(rows))) for j, x in enumerate(_causes(rows).T)
+        ]
         kept = [column for column, new in zip(rows.givens.columns, redrawn, strict=True) if not new]
         kept = [replace(c, hiding=0.0) if isinstance(c, Incomplete) else c for c in kept]
         self._own, self._givens = ContextColumns(own), ContextColumns([*own, *kept])
         reverse = self._reversed(rows)
-        sizes = Hyperparameters.for_table(served.rows, reverse.x.shape[1])
+        sizes = _sizes(served, reverse.x.shape[1])
         held = hold_out(reverse, hash_rows(reverse.x.T), len(reverse), rng)
-        trainer = trainer_for(reverse, [held], sizes, int(rng.integers(2**62)))
-        schedule = Schedule(max(round(_STEP_SHARE * served.steps), 1), sizes.final_rate)
-        trainer.train(schedule, sizes.batch, stop=stop, description=None)
-        self._flow = trainer.finish()[0]
+        seed, drift = int(rng.integers(2**62)), drift_of_clusters(reverse, held)
+        run = self._run = WhiteningRun(reverse[~held], reverse[held], sizes, seed, drift=drift)
+        schedule = Schedule(sizes.steps, sizes.final_rate)
+        Trainer(run, [run], sizes).train(schedule, sizes.batch, stop=stop, description=None)
+        self._tails = run.validate(run.best).calibrated(sizes.rows)[0]
 
     def draw(self, rows: Dataset, count: int, rng: np.random.Generator) -> Floats:
         """New values for the rows' redrawn columns, `count` for each row in turn."""
         reverse = self._reversed(rows)
-        noise = rng.standard_normal((len(rows) * count, reverse.x.shape[1]))
-        drawn = self._flow.move(noise, reverse.contexts, np.arange(len(rows) + 1) * count)[0]
+        noise = rng.standard_normal((len(rows), count, reverse.x.shape[1]))
+        drawn = self._run.draws(noise, reverse.contexts, self._tails)
         # The flow's heavy tails are there to forgive outliers, not to make new ones.
         return drawn.clip(reverse.x.min(0) - 1, reverse.x.max(0) + 1)
 
     def _reversed(self, rows: Dataset) -> Dataset:
         x = rows.y[:, self.redrawn]
-        y = np.hstack([self._own.transform(rows.x), rows.y[:, ~self.redrawn]])
+        y = np.hstack([self._own.transform(_causes(rows)), rows.y[:, ~self.redrawn]])
         as_they_are = TargetColumns([Target(f"y{j}", ()) for j in range(x.shape[1])])
         return Dataset(x, y, rows.weights, rows.places, as_they_are, self._givens, x[:, :0])
+
+
+def _causes(rows: Dataset) -> Floats:
+    """The targets, under their encodings unless those read the context that is to be redrawn."""
+    return rows.x if rows.targets.reads_context else rows.targets.encode(rows.x)[0]
+
+
+def _sizes(served: Hyperparameters, columns: int) -> Hyperparameters:
+    """The conditioner has most of the work, and the pieces only give the noise its shape."""
+    return replace(
+        served,
+        pieces=SHARING * max(columns, 64 // columns, 8),
+        width=int(np.clip(16 * -(-columns // 5), served.width, 96)),
+        depth=served.depth + 1,
+        steps=max(round(_STEP_SHARE * served.steps), 1),
+    )
 
 
 def augmented(

@@ -2,13 +2,14 @@
 
 The conditioner's layers each read (the last layer's units, the context, 1). From the last units
 come a shift of the residuals and the offsets of the pieces' biases; the pieces then give the noise.
+A surrogate also has scales and shears between the two, which no control can hold.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from switchflow.kernels import gradient, splines
+from switchflow.kernels import gradient, splines, whitening
 from switchflow.kernels.gradient import TILE
 from switchflow.kernels.jit import in_place, inner, kernel
 from switchflow.kernels.matrices import copy, product
@@ -44,6 +45,8 @@ class Weights(NamedTuple):
     gates: Array
     bends: Array
     shift: Array
+    scales: Array
+    shears: Array
     coupling: Array
     b: Array
     a: Array
@@ -66,6 +69,9 @@ class Buffers(NamedTuple):
     features: Array
     offsets: Array
     offsets_grad: Array
+    terms: Array
+    scaled: Array
+    terms_log_det: Array
     x: Array
     x_grad: Array
     log_det: Array
@@ -147,8 +153,16 @@ def _backward(weights: Weights, room: Buffers, grad: Weights, contexts_grad: Arr
         gradient.backward(
             room.pieces, room.z[k], x, x_grad, log_det_grad, room.smoothing, offsets_grad
         )
+        if len(room.terms):
+            whitening.backward(room.terms, x, room.scaled, x_grad, log_det_grad)
         product(x_grad, room.inputs[last], grad.shift, True)
         product(x_grad.T, weights.shift, cotangents, k > 0)
+    if len(room.terms):
+        scales_grad, shears_grad = room.terms[: len(grad.scales)], room.terms[len(grad.scales) :]
+        product(scales_grad, room.inputs[last], grad.scales, True)
+        product(shears_grad, room.inputs[last], grad.shears, True)
+        product(scales_grad.T, weights.scales, cotangents, True)
+        product(shears_grad.T, weights.shears, cotangents, True)
     product(offsets_grad, room.inputs[last], grad.coupling, True)
     product(offsets_grad.T, weights.coupling, cotangents[:, :width], True)
     for i in range(last - 1, -1, -1):
@@ -224,7 +238,13 @@ def _forward(weights: Weights, room: Buffers, batch: Batch, first: int) -> None:
             for j in range(len(x)):
                 x[j, row] = batch.residuals[min(first + row, count - 1), k, j]
         product(weights.shift, room.features, x, True)
+        if len(room.terms):
+            product(weights.scales, room.features, room.terms[: len(x)], False)
+            product(weights.shears, room.features, room.terms[len(x) :], False)
+            whitening.forward(room.terms, x, room.scaled, room.terms_log_det)
         gradient.forward(room.pieces, room.offsets, x, room.log_det[k], room.z[k])
+        for row in range(TILE if len(room.terms) else 0):
+            room.log_det[k, row] += room.terms_log_det[row]
 
 
 @inner

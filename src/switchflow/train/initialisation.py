@@ -32,18 +32,26 @@ class Initialisation:
 
     @classmethod
     def fit(
-        cls, u: Floats, contexts: Floats, weights: Floats, drift: Floats | None = None
+        cls,
+        u: Floats,
+        contexts: Floats,
+        weights: Floats,
+        drift: Floats | None = None,
+        price: float = 0.0,
     ) -> "Initialisation":
-        """With a `drift`, the clusters of `u - contexts @ drift` are merged first."""
+        """With a `drift`, the clusters of `u - contexts @ drift` are merged first.
+
+        A target's parent must gain `price` nats per row, beyond the cost of its coefficients.
+        """
         if drift is not None and (tree := find_clusters(still := u - contexts @ drift)):
             merge, within = merging(tree, still, weights)
-            rest = cls.fit(merge(still), contexts, weights)
+            rest = cls.fit(merge(still), contexts, weights, price=price)
             merged = ConditionalControl.shift(-drift, np.zeros(u.shape[1])).then(merge)
             return cls(merged.then(rest.control), within * rest.spread)
         shares = weights / weights.sum()
         rows, roots = 1 / (shares @ shares), np.sqrt(shares)[:, None]
         design = (contexts - shares @ contexts) * roots
-        untangle = _untangle(u, design, roots, rows)
+        untangle = _untangle(u, design, roots, rows, price)
         u = untangle(u)
         slopes = regress(design, (u - shares @ u) * roots, rows)
         residuals = u - contexts @ slopes
@@ -61,7 +69,7 @@ class Initialisation:
         return moved.reshape(u.shape), log_det.reshape(u.shape[:-1])
 
 
-def _untangle(u: Floats, design: Floats, roots: Floats, rows: float) -> Control:
+def _untangle(u: Floats, design: Floats, roots: Floats, rows: float, price: float) -> Control:
     """The shears that take from each target what its parents among the others explain."""
     dim = u.shape[1]
     if dim == 1:
@@ -74,7 +82,10 @@ def _untangle(u: Floats, design: Floats, roots: Floats, rows: float) -> Control:
     columns -= design @ ridge(design, columns, rows)[0]
     gram = columns.T @ columns
     gram += np.diag(1e-10 * np.diag(gram) + 1e-20)
-    parents, order = _parents(gram, dim, rows)
+    # Where the context acts through a curve, one target's spline would stand in for it in another.
+    curved = _gains_of_bends(design, columns[:, :: count + 1], roots, rows)
+    prices = price + np.column_stack([np.zeros(dim), _SPLINE_PRICE + curved])
+    parents, order = _parents(gram, prices, rows)
     shears = [Control.identity(dim)]
     # Children go first, while their parents still have their own values.
     for child in order:
@@ -85,6 +96,14 @@ def _untangle(u: Floats, design: Floats, roots: Floats, rows: float) -> Control:
     return concatenate(shears)
 
 
+def _gains_of_bends(design: Floats, residuals: Floats, roots: Floats, rows: float) -> Floats:
+    """The nats per row that each target would gain from a bend in every context column."""
+    bends = abs(design) - roots * (roots.T @ abs(design))
+    bends -= design @ ridge(design, bends, rows)[0]
+    before, after = np.square(residuals).sum(axis=0), ridge(bends, residuals, rows)[1]
+    return np.log(np.maximum(before / after.clip(1e-300), 1)) / 2
+
+
 def _subtract(child: int, coefficients: Floats, knots: Floats) -> Control:
     axes, line = np.eye(len(knots)), coefficients[:, 0]
     parent, knot = np.nonzero(coefficients[:, 1:])
@@ -93,18 +112,21 @@ def _subtract(child: int, coefficients: Floats, knots: Floats) -> Control:
     return Control(np.outer(speeds, axes[child]), a, b)
 
 
-def _parents(gram: Floats, dim: int, rows: float) -> tuple[list[list[int]], list[int]]:
+def _parents(gram: Floats, prices: Floats, rows: float) -> tuple[list[list[int]], list[int]]:
     """Each target's regressors, added greedily by BIC without a cycle; and children first."""
+    dim = len(prices)
     chosen: list[list[int]] = [[] for _ in range(dim)]
     size = len(gram) // dim
-    gains = np.array([_gains(gram, size, child, [], rows) for child in range(dim)])
+    gains = (
+        np.array([_gains(gram, size, child, [], rows) for child in range(dim)]) - prices[:, None]
+    )
     # leads_to[i, j]: target i is j itself or one of its ancestors.
     leads_to = np.eye(dim, dtype=bool)
     while (allowed := np.where(leads_to[:, :, None], 0.0, gains)).max() > 0:
         child, parent, is_spline = map(int, np.unravel_index(allowed.argmax(), allowed.shape))
         added = range(parent * size, parent * size + (size if is_spline else 1))
         chosen[child] = sorted({*chosen[child], *added})
-        gains[child] = _gains(gram, size, child, chosen[child], rows)
+        gains[child] = _gains(gram, size, child, chosen[child], rows) - prices[child]
         leads_to |= np.outer(leads_to[:, parent], leads_to[child])
     return chosen, [int(child) for child in np.argsort(leads_to.sum(axis=1)) if chosen[child]]
 
@@ -121,6 +143,6 @@ def _gains(gram: Floats, size: int, child: int, chosen: list[int], rows: float) 
     line = cross[:, 0] ** 2 / within[:, 0, 0]
     spline = (cross * np.linalg.solve(within, cross[:, :, None])[:, :, 0]).sum(axis=1)
     unexplained = (1 - np.column_stack([line, spline]) / max(left[own], 1e-300)).clip(1e-12, 1)
-    price = np.array([1, size]) * np.log(rows * dim) / (2 * rows) + [0, _SPLINE_PRICE]
+    price = np.array([1, size]) * np.log(rows * dim) / (2 * rows)
     taken = np.isin(np.arange(dim)[:, None] * size + [0, size - 1], chosen)
     return np.where(taken | (len(chosen) + size > rows / 4), 0.0, -np.log(unexplained) / 2 - price)

@@ -76,6 +76,8 @@ class Network:
         # In the plane a piece's zeros save no time.
         return {
             "shift": Group(shift, 0.01, decay=0.07, rotated=True),
+            "scales": Group(shift[:0], 0.0),
+            "shears": Group(shift[:0], 0.0),
             "coupling": Group(coupling, 0.025, decay=0.07, rotated=True),
             "b": Group(knots.ravel(), 0.02, shrink=0.0),
             "a": Group(normals.repeat(SHARING, axis=0), 0.02, prunable=dim > 2),
@@ -116,6 +118,9 @@ class Network:
                 features=aligned_zeros(padded, TILE),
                 offsets=aligned_zeros(splines, TILE),
                 offsets_grad=aligned_zeros(splines, TILE),
+                terms=aligned_zeros(len(self._weights.scales) + len(self._weights.shears), TILE),
+                scaled=aligned_zeros(self.dim, TILE),
+                terms_log_det=aligned_zeros(TILE),
                 x=aligned_zeros(samples, self.dim, TILE),
                 x_grad=aligned_zeros(samples, self.dim, TILE),
                 log_det=aligned_zeros(samples, TILE),
@@ -126,6 +131,11 @@ class Network:
 
     def control(self) -> ConditionalControl:
         """The same map as a control, in float64."""
+        pieces, (slopes, intercept) = self._pieces_and("shift")
+        return ConditionalControl.shift(slopes, intercept, pieces.layers).then(pieces)
+
+    def _pieces_and(self, *outputs: str) -> tuple[ConditionalControl, tuple[Floats, Floats]]:
+        """The pieces; and those groups' outputs, as slopes on their features and intercepts."""
         own = kernels.Weights(*(array.astype(np.float64) for array in self._weights))
         layers: list[Layer] = []
         gains = own.bends + _first_gains(self.depth, self.width)
@@ -133,8 +143,9 @@ class Network:
             weight, bias = self._on_features(matrix, layers, own.gates[:, None])
             units = slice(i * self.width, (i + 1) * self.width)
             layers.append(Layer(weight, bias, KNOTS.astype(np.float64), gains[:, units]))
+        heads = np.vstack([getattr(own, name) for name in outputs])
         inputs = self.width + self.context_dim + 1
-        slopes, intercept = self._on_features(own.shift.T[:inputs], layers)
+        slopes, intercept = self._on_features(heads.T[:inputs], layers)
         biases, coupling = own.b, np.zeros((self.context_dim, len(own.b)))
         if layers:
             matrix = np.pad(own.coupling.T, ((0, self.context_dim + 1), (0, 0)))
@@ -144,7 +155,7 @@ class Network:
             biases, coupling = biases - _ALWAYS_OPEN, np.pad(shared, ((len(weight), 0), (0, 0)))
         slopes = np.pad(slopes, ((0, len(coupling) - len(slopes)), (0, 0)))
         pieces = ConditionalControl(Control(own.w, own.a, biases), coupling, tuple(layers))
-        return ConditionalControl.shift(slopes, intercept, pieces.layers).then(pieces)
+        return pieces, (slopes, intercept)
 
     def _on_features(
         self, matrix: Floats, layers: list[Layer], gates: Floats | float = 1.0

@@ -36,6 +36,8 @@ class Run:
         shrink: The soft threshold.
     """
 
+    parent_price = 0.0
+
     def __init__(
         self,
         training: Dataset,
@@ -63,7 +65,7 @@ class Run:
 
     def _initialise(self, rows: Dataset, drift: Floats | None, rng: np.random.Generator) -> int:
         """Fit the initialisation, and return the samples of dequantisation noise that it needs."""
-        self.start = initialise(rows, drift, rng)
+        self.start = initialise(rows, drift, rng, self.parent_price)
         return rows.samples_needed(self.start.spread)
 
     def _network(self, sizes: Hyperparameters, rng: np.random.Generator) -> Network:

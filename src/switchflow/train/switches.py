@@ -21,14 +21,16 @@ _MOST_STEPS = 100
 _LEAST_ROWS = 8
 
 
-def initialise(rows: Dataset, drift: Floats | None, rng: np.random.Generator) -> Initialisation:
+def initialise(
+    rows: Dataset, drift: Floats | None, rng: np.random.Generator, price: float = 0.0
+) -> Initialisation:
     """The initialisation, with a spread that follows which cells of the context are unknown."""
     hidden = shown = rows.partly_hidden(rng)
     # The regression has one look at each row, and must not miss the only one of a label.
     if rare := [j for j, c in rows.givens.hidden.items() if c.counts and not c.optional]:
         shown = replace(hidden, y=hidden.y.copy())
         shown.y[:, rare] = rows.y[:, rare]
-    start = Initialisation.fit(shown.encoded(rng)[0], shown.contexts, rows.weights, drift)
+    start = Initialisation.fit(shown.encoded(rng)[0], shown.contexts, rows.weights, drift, price)
     if not (places := rows.givens.indicators):
         return start
     u, contexts = hidden.encoded(rng)[0], hidden.contexts
