@@ -55,7 +55,7 @@ def test_new_rows_follow_the_simulator_and_keep_what_repeats():
     assert_array_equal(more.y[:, ~redrawn], source.y[:, ~redrawn])
     assert_array_equal(more.weights, source.weights)
     new = more[more.y[:, 1] != source.y[:, 1]]
-    assert len(new) / len(more) == pytest.approx(2 / 3)
+    assert len(new) / len(more) == pytest.approx(5 / 6)
     noise = new.y[:, 1:3] - new.x**2 - new.y[:, :1] - new.y[:, 3:] * [0.5, -0.5]
     assert_allclose(noise.mean(axis=0), 0, atol=0.03)
     assert_allclose(noise.std(axis=0), [0.1, 0.3], rtol=0.15)

@@ -107,6 +107,8 @@ class Run:
             noise, log_c = widened(noise, np.vstack([fold.rare_classes() for fold in folds]))
             trained = trained.then(self.rare_labels.control(log_c, len(noise.z)))
         tails, nll = noise.calibrated(rows)
+        if self not in folds:
+            tails = tails.for_more_rows(len(self.training) / len(folds[0].training))
         if not start.context_dim:
             start = ConditionalControl.ignoring_context(start.pieces, trained.context_dim)
         return start.then(trained).then(tails.control(len(noise.z))).pruned().reversed, nll

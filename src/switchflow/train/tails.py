@@ -7,7 +7,7 @@ piecewise-linear map, chosen on held-out rows, that is linear in the bulk and gi
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from statistics import NormalDist
 
 import numpy as np
@@ -18,10 +18,11 @@ from switchflow.flow.control import Control, concatenate
 from switchflow.kernels.network import TAIL_POWER
 
 _KNOTS_BEYOND_ONSET = np.array([0, 0.35, 0.75, 1.25, 2, 3, 4.5, 6.5, 9])
-_SPREADS = (1.0, 1.03, 1.07, 1.12, 1.2, 1.3, 1.45, 1.6, 1.8, 2.1)
-# Nats, over all held-out rows, that a wider spread or earlier tails must gain to be believed.
-_SPREAD_EVIDENCE = 2.5
-_TAIL_EVIDENCE = 2.5
+# An early onset with a small spread suits a model that is sharp on some rows and lost on others.
+_ONSETS = 2.7, 2.0, 1.6, 1.25, 0.9
+_SPREAD_STEP, _MOST_STEPS = 1.04, 22
+# Nats, over all held-out rows, that another spread or earlier tails must gain to be believed.
+_EVIDENCE = 2.5
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,28 @@ class Tails:
     def choose(cls, nll: Callable[["Tails"], float], rows: float) -> "Tails":
         """The best by a total held-out `nll`. Tails start where the rows give out, or sooner."""
         latest = float(np.clip(NormalDist().inv_cdf(1 - min(3 / rows, 0.4)), 1.8, 4.0))
-        onsets = [latest, *(onset for onset in (2.7, 2.0) if onset < latest)]
+        scores = cache(lambda onset, steps: nll(cls(onset, _SPREAD_STEP**steps)))
 
-        def cost(tails: Tails) -> float:
-            prior = _SPREAD_EVIDENCE * (tails.spread > 1) + _TAIL_EVIDENCE * (tails.onset < latest)
-            return nll(tails) + prior
+        def cost(onset: float, steps: int) -> float:
+            return scores(onset, steps) + _EVIDENCE * ((steps != 0) + (onset < latest))
 
-        spread = min((cls(onsets[len(onsets) // 2], s) for s in _SPREADS), key=cost).spread
-        return min((cls(onset, spread) for onset in onsets), key=cost)
+        steps, tried = 0, []
+        for onset in (latest, *(onset for onset in _ONSETS if onset < latest)):
+            # The NLL has one minimum in the spread, which moves little from onset to onset.
+            for stride in (-1, 1):
+                while abs(further := steps + stride) <= _MOST_STEPS:
+                    if not scores(onset, further) < scores(onset, steps):
+                        break
+                    steps = further
+            tried += [(onset, 0), (onset, steps)]
+            if len(tried) > 2 and scores(onset, steps) > scores(*tried[-3]) + _EVIDENCE:
+                break
+        onset, steps = min(tried, key=lambda pair: cost(*pair))
+        return cls(onset, _SPREAD_STEP**steps)
+
+    def for_more_rows(self, ratio: float) -> "Tails":
+        """For a model with `ratio` times the rows. Its excess spread falls as their inverse."""
+        return Tails(self.onset, min(self.spread ** (1 / ratio), self.spread))
 
     def nll(self, z: Floats) -> Floats:
         """The negative log density of noise whose first axis is the coordinate."""
