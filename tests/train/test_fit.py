@@ -11,14 +11,30 @@ import switchflow as sf
 from switchflow.train.initialisation import Initialisation
 
 
-def test_useless_context_columns_cost_little():
+def test_useless_context_columns_are_screened_out():
     rng = np.random.default_rng(0)
     y = rng.normal(size=(6_000, 120))
     mean = np.sin(2 * y[:, 7]) + abs(y[:, 90])
     x = rng.normal(mean, 0.3)
     model = sf.fit(x[:3_000], y[:3_000], effort=0.5)
     excess = stats.norm.logpdf(x, mean, 0.3)[3_000:] - model.log_prob(x[3_000:], y[3_000:])
-    assert excess.mean() < 0.25
+    assert excess.mean() < 0.04
+    out = [int(name[1:]) for name in model.record["screened_out"]]
+    assert len(out) > 110
+    other = y[:5].copy()
+    other[:, out] = y[5:10, out]
+    assert_array_equal(model.log_prob(x[:5], other), model.log_prob(x[:5], y[:5]))
+
+
+def test_screening_keeps_columns_that_matter_only_beside_others():
+    rng = np.random.default_rng(1)
+    y = rng.uniform(-1, 1, (3_000, 20))
+    y[:, 0] = np.arange(3_000) < 12
+    # A rare flag that a strong column hides, and two signs that each say nothing alone.
+    x = rng.normal(y[:, 0] + 20 * y[:, 1] + np.sign(y[:, 2] * y[:, 3]), 0.2)
+    out = sf.fit(x, y, effort=0.5).record["screened_out"]
+    assert len(out) > 12
+    assert not {"y0", "y1", "y2", "y3"} & set(out)
 
 
 def test_many_bounded_targets_need_little_training():

@@ -13,13 +13,15 @@ from switchflow.kernels.network import Batch, losses
 from switchflow.train.hyperparameters import Hyperparameters
 from switchflow.train.network import Network
 from switchflow.train.tails import Tails
+from switchflow.train.validation import Noise
+from switchflow.train.whitening import WhiteningNetwork
 
 SIZES = replace(Hyperparameters.for_table(100, 2), pieces=16, width=16, depth=3)
 
 
-def perturbed(context_dim, samples, rows=150):
+def perturbed(context_dim, samples, rows=150, kind=Network):
     rng = np.random.default_rng(0)
-    network = Network(3, context_dim, SIZES, rng)
+    network = kind(3, context_dim, SIZES, rng)
     network.parameters.values += 0.05 * rng.normal(size=network.parameters.values.shape)
     shapes = (rows, samples, 3), (rows, context_dim), (rows,), (rows, samples)
     arrays = (1.5 * rng.normal(size=shape).astype(np.float32) for shape in shapes)
@@ -65,6 +67,26 @@ def test_the_gradient_is_the_losss(context_dim, samples):
             ends.append((loss(), (grad * (values - before)).sum(dtype=float)))
         values[:] = before
         assert np.subtract(*ends)[1] == pytest.approx(np.subtract(*ends)[0], rel=0.02, abs=1e-9)
+
+
+def test_a_whitening_network_has_its_inverse_its_log_det_and_its_gradient():
+    network, batch = perturbed(3, 1, kind=WhiteningNetwork)
+    own, noise, contexts = network.parameters, network.noise(batch), batch.contexts.astype(float)
+    assert_allclose(network.residuals(noise.z.T, contexts), batch.residuals, atol=1e-4)
+    ends = network.residuals(noise.z.T + 1e-6 * np.eye(4, 3), contexts)
+    log_det = -np.linalg.slogdet((ends[:, :3] - ends[:, 3:]) / 1e-6)[1]
+    assert_allclose(noise.log_det[0], log_det + batch.log_factors[:, 0], atol=1e-3)
+
+    own.views(own.values)["w"][:] = 0
+    network.add_gradient(batch)
+    for name in ("first", "shift", "scales", "shears"):
+        values, grad = own.views(own.values)[name], own.views(own.gradient)[name]
+        step, ends = 1e-3 * grad / np.linalg.norm(grad), []
+        for sign in (1, -2):
+            values += sign * step
+            ends.append(np.mean(batch.weights * network.noise(batch).losses()))
+        values += step
+        assert (ends[0] - ends[1]) / 2 == pytest.approx((grad * step).sum(), rel=0.02)
 
 
 def test_training_gradient_is_that_of_the_expected_loss():
@@ -124,3 +146,11 @@ def test_tails_as_pieces_have_the_density_that_was_scored():
     widening, z = Tails(2.0, 1.3), stats.cauchy.rvs(size=(500, 2), random_state=0)
     g, log_det = widening.control(2).forward_and_log_det(z)
     assert_allclose(-stats.norm.logpdf(g).sum(1) - log_det, widening.nll(z.T))
+
+
+@pytest.mark.parametrize("law", [stats.norm(0, 0.8), stats.norm(0, 1.5), stats.t(3), stats.laplace])
+def test_chosen_tails_give_intervals_that_hold(law):
+    z = law.rvs(size=(1, 1, 4_000), random_state=0)
+    tails = Noise(z, 0 * z[0], np.ones(4_000)).calibrated(rows=10_000)[0]
+    ends = tails.control(1).reversed(stats.norm.ppf([[0.75], [0.95]]))[:, 0]
+    assert_allclose(2 * law.cdf(ends) - 1, [0.5, 0.9], atol=0.03)

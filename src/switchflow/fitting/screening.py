@@ -22,8 +22,8 @@ from switchflow.train.validation import Noise
 _LEAST_SUSPECTS, _LEAST_SHARE, _MOST_ROWS = 8, 0.25, 100_000
 _PILOT_SHARE = 0.4
 _DEGREE, _MOST_LABELS = 3, 32
-# Keeping a few useless columns costs little, so the tests are lenient.
-_FALSE_DISCOVERIES, _STANDARD_ERRORS = 0.1, 2.0
+# Keeping a few useless columns costs little, but a false alarm from shuffling may keep them all.
+_FALSE_DISCOVERIES, _STANDARD_ERRORS = 0.1, 3.0
 
 
 def useless_columns(rows: Dataset, setup: Setup, seed: int) -> Mask:
@@ -72,7 +72,8 @@ def without(useless: Mask, rows: Dataset) -> Dataset:
 
 def ignoring(useless: Mask, givens: ContextColumns, flow: ConditionalControl) -> ConditionalControl:
     """A flow that was fitted `without` those columns, as one that is given them all."""
-    unread = np.array([i for j in np.flatnonzero(useless) for i in givens.inputs_of(j)], np.int64)
+    widths = np.array([column.width for column in givens.columns], dtype=np.int64)
+    unread = np.flatnonzero(useless.repeat(widths))
     places = unread - np.arange(len(unread))
     layers = (one._replace(weight=np.insert(one.weight, places, 0.0, 0)) for one in flow.layers)
     return ConditionalControl(flow.pieces, np.insert(flow.coupling, places, 0.0, 0), tuple(layers))

@@ -130,9 +130,9 @@ class Run:
         return noise._replace(log_det=noise.log_det + self._log_det)
 
     def noise(self, rows: Dataset) -> Noise:
-        """The same for any rows under the `best` weights, dequantised alike at each call."""
+        """The same for any rows under the latest weights, which no validation row has chosen."""
         rng = np.random.default_rng(self.seed)
-        noise = self._noise(self.best, self._batch(rows, rng))
+        noise = self._noise(self.optimizer.average, self._batch(rows, rng))
         return noise._replace(log_det=noise.log_det + self._mean_log_det(rows, rng))
 
     def evaluate(self) -> Noise:
