@@ -65,7 +65,7 @@ def read(name: str) -> dict[str, dict]:
 
 
 def record(name: str, section: Section, case: Case, figures: Figures) -> Figures:
-    figures = {figure: float(f"{value:.6g}") for figure, value in figures.items()}
+    figures = {figure: float(f"{value:.7g}") for figure, value in figures.items()}
     stamp = {"versions": _versions(section, case), "machine": machine()}
     results = read(name) | {key(case): {"case": case, "figures": figures} | stamp}
     lines = sorted(f"{json.dumps(result)}\n" for result in results.values())
