@@ -282,6 +282,9 @@ def _by_chunk(
 @cache
 def even_points(count: int, dim: int) -> Floats:
     """Sobol points at the centres of their bins of the unit cube."""
+    if dim == 1:
+        # They are all the centres, and scipy.stats takes a second to import.
+        return (np.arange(count)[:, None] + 0.5) / count
     from scipy.stats import qmc
 
     return (np.floor(qmc.Sobol(dim, rng=0).random(count) * count) + 0.5) / count
