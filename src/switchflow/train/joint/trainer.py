@@ -35,7 +35,8 @@ _STRIDE = 20
 _TOLERANCE = 0.08
 # A row's gaps are filled this many times in a round, lest the network learn one draw by heart.
 _FILLINGS = 2
-_TEMPERINGS = np.array([1, 0.9, 0.75, 0.5, 0.25, 0])
+# A column is tempered by one of these shares, if it has that many validation cells to judge by.
+_TEMPERINGS, _LEAST_CELLS = np.array([1, 0.9, 0.75, 0.5, 0.25, 0]), 10
 
 
 class Lot(NamedTuple):
@@ -67,6 +68,7 @@ class JointTrainer:
         self.optimizer = Optimizer(self.model.parameters)
         picks = validation.picks(_VALIDATION_BATCHES * sizes.batch, self.rng)
         self._validation, self._best_step = list(self._batches(held, picks, False)), 0
+        self._judged = np.isfinite(held[0]).sum(axis=0) >= _LEAST_CELLS
         self._tolerance = _TOLERANCE / len(validation.weights) ** 0.5
         self._best, self._shares = self.optimizer.average.copy(), np.ones(len(schema.labels))
 
@@ -101,7 +103,7 @@ class JointTrainer:
             self.model.parameters.values[:] = self._best
             self.model.temper(np.full_like(self._shares, share))
             losses.append(self._losses())
-        return _TEMPERINGS[np.argmin(losses, axis=0)]
+        return np.where(self._judged, _TEMPERINGS[np.argmin(losses, axis=0)], 1.0)
 
     def _losses(self) -> Floats:
         return np.mean([self.model.loss(batch) for batch in self._validation], axis=0)
