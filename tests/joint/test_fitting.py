@@ -165,3 +165,12 @@ def test_a_limit_binds_only_where_its_column_applies():
     rows = sf.fit_joint(table, bounds={"began": (15, "age")}, effort=0.05).sample(2000, seed=0)
     assert (rows["age"] < 15).mean() == pytest.approx(0.25, abs=0.05)
     assert not (rows["began"] > rows["age"]).any()
+
+
+def test_a_limit_that_rows_often_reach_gets_ties():
+    rng = np.random.default_rng(0)
+    loan = rng.lognormal(0, 0.4, 1000)
+    table = {"loan": loan, "price": loan * np.maximum(rng.normal(1.2, 0.2, 1000), 1)}
+    rows = sf.fit_joint(table, effort=0.2).sample(4000, seed=0)
+    assert (rows["price"] >= rows["loan"]).all()
+    assert 0.05 < (rows["price"] == rows["loan"]).mean() < 0.2

@@ -26,6 +26,8 @@ from switchflow.sampler.inputs import table_matrix
 from switchflow.sampler.joint.schema import Schema
 from switchflow.tables.table import Text, is_empty, listed
 
+_TIED = 0.01
+
 
 def choose_schema(sample: Rows, source: TableSource, grouping: Grouping | None) -> Schema:
     """Each column's encoding, limits and exemptions, and the order of the draws."""
@@ -47,8 +49,15 @@ def choose_schema(sample: Rows, source: TableSource, grouping: Grouping | None) 
     for encoding, rules, own in zip(encodings, exemptions, values.T, strict=True):
         low, high = np.quantile(own[np.isfinite(own)], [0, 1]).tolist()
         own_limits, has_gaps = tuple(limits.get(encoding.name, ())), bool(np.isnan(own).any())
-        columns.append(JointColumn(encoding, low, high, own_limits, rules, has_gaps))
+        others = (limit.column for limit in own_limits if limit.inferred)
+        ties = tuple(name for name in others if _often_equal(own, numbers[name]))
+        columns.append(JointColumn(encoding, low, high, own_limits, rules, has_gaps, ties))
     return Schema(columns, _order(columns, gaps))
+
+
+def _often_equal(x: Floats, y: Floats) -> bool:
+    """Two zeros, as in a row where nothing happened, do not count."""
+    return bool(((x == y) & (x != 0)).sum() > _TIED * np.isfinite(x + y).sum())
 
 
 def _order(columns: list[JointColumn], gaps: Floats) -> list[int]:

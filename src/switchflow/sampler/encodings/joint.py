@@ -89,6 +89,7 @@ class JointColumn:
     Attributes:
         low, high: The range of the table's values.
         has_gaps: Whether some cells that apply were empty.
+        ties: The columns of those inferred `limits` that it often equals.
     """
 
     encoding: Target | Category
@@ -97,6 +98,7 @@ class JointColumn:
     limits: tuple[Limit, ...] = ()
     exemptions: tuple[Exemption, ...] = ()
     has_gaps: bool = False
+    ties: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:

@@ -86,10 +86,11 @@ class Chain:
         if isinstance(law, Shares):
             return self.allowed(law, j, known).from_noise(z, rows)
         target = self.schema.numbers[j]
-        if (room := self.schema.room(known, j)) is None:
-            return target.decode(np, law.from_noise(z, rows))
-        z = _within(z, *self._noise_room(law, j, room)[:, rows])
-        return target.decode(np, law.from_noise(z, rows)).clip(*room[:, rows])
+        # A draw past a limit that has ties becomes one of them. Other limits cut the law down.
+        if (room := self.schema.room(known, j, ties=False)) is not None:
+            z = _within(z, *self._noise_room(law, j, room)[:, rows])
+        values, room = target.decode(np, law.from_noise(z, rows)), self.schema.room(known, j)
+        return values if room is None else values.clip(*room[:, rows])
 
     def allowed(self, law: Shares, j: int, known: Floats) -> Shares:
         """Without the labels under which a cell that is filled would not apply."""

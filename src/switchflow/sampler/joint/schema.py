@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ class Schema:
                     raise ValueError(f"a rule names a label that {rule.column!r} lacks")
                 self._readers[j].append((k, rule))
         self.deciders = {j for j, readers in enumerate(self._readers) if readers}
-        self._leads = {inferred: self._least_leads(inferred) for inferred in (False, True)}
+        self._leads = {kind: self._least_leads(*kind) for kind in product((False, True), repeat=2)}
 
     def describe(self) -> dict[str, str]:
         """A few words on each column, in `order`."""
@@ -109,9 +110,14 @@ class Schema:
                 cells[:, rows, j] = middle, low.clip(-_FAR), high.clip(max=_FAR)
         return cells
 
-    def room(self, values: Floats, j: int, inferred: bool = True) -> Floats | None:
-        """The least and the greatest value that the other columns leave column j, as (2, rows)."""
-        leads, ends = self._leads[inferred], np.full((2, len(values)), -np.inf)
+    def room(
+        self, values: Floats, j: int, inferred: bool = True, ties: bool = True
+    ) -> Floats | None:
+        """The least and the greatest value that the other columns leave column j, as (2, rows).
+
+        The limits that are `inferred`, or those of them that have `ties`, can be left out.
+        """
+        leads, ends = self._leads[inferred, ties], np.full((2, len(values)), -np.inf)
         for end, side, offsets in zip(ends, (1, -1), (leads[:, j], leads[j]), strict=True):
             for k in np.flatnonzero(np.isfinite(offsets)).tolist():
                 # A column that is still to be drawn needs room within its bounds, if it will apply.
@@ -125,14 +131,15 @@ class Schema:
                     np.fmax(end, side * edge, out=end, where=rows)
         return ends * [[1], [-1]] if np.isfinite(ends).any() else None
 
-    def _least_leads(self, inferred: bool) -> Floats:
+    def _least_leads(self, inferred: bool, ties: bool) -> Floats:
         """[k, j] is the least by which column j exceeds column k, through any chain of limits."""
         leads = np.full((len(self.columns),) * 2, -np.inf)
         for j, column in enumerate(self.columns):
             for limit in (limit for limit in column.limits if inferred or not limit.inferred):
                 if not {j, k := self.places[limit.column]} <= self.numbers.keys():
                     raise ValueError("only numbers have limits")
-                leads[(k, j)[:: limit.side]] = limit.offset
+                if ties or limit.column not in column.ties:
+                    leads[(k, j)[:: limit.side]] = limit.offset
         for k in np.flatnonzero(np.isfinite(leads).any(axis=0)).tolist():
             if not self.columns[k].exemptions:
                 leads = np.maximum(leads, leads[:, k, None] + leads[k])
