@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import IntEnum
+from functools import lru_cache
 
 import numpy as np
 
@@ -17,6 +18,8 @@ _FIRST_SHARE = 0.5
 _LATER_SHARE = 0.7
 # From this many rows on, an initialisation that the first phase cannot beat is the answer.
 _CONVINCING_ROWS = 5_000
+# After training on this many rows, new contexts are drawn again.
+_ROWS_PER_DRAWING = 600_000
 
 
 class Phase(IntEnum):
@@ -71,8 +74,13 @@ def _augmented(trainer: Trainer, redrawn: Mask, stop: Callable[[], bool]) -> lis
 
     def lots(run: Run) -> Lots:
         own = [surrogates[folds.index(run)]] if run in folds else surrogates
-        rows = augmented(run.training, own, sizes, np.random.default_rng([run.seed, 0, 2]))
-        return rows.shuffled(run.seed + trainer.phase)
+
+        @lru_cache(1)
+        def drawn(count: int) -> Lots:
+            rng = np.random.default_rng([run.seed, count, 2, 1])
+            return augmented(run.training, own, sizes, rng).shuffled(run.seed + count)
+
+        return lambda index, size: drawn(index * size // _ROWS_PER_DRAWING)(index, size)
 
     surrogates = in_threads(surrogate, folds)
-    return in_threads(lots, trainer.runs)
+    return [lots(run) for run in trainer.runs]
