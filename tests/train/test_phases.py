@@ -102,6 +102,13 @@ def test_the_recorded_score_holds_on_new_rows(rows):
     assert model.record["held_out_nll"] == pytest.approx(nll(model), abs=2.5 * error)
 
 
+def test_great_effort_goes_on_from_the_usual_model():
+    x, y = replicates(60)
+    usual, longer = (sf.fit(x, y[:, :1], effort=effort).record for effort in (1, 2.1))
+    assert longer["steps"] > usual["steps"]
+    assert longer["held_out_nll"] <= usual["held_out_nll"]
+
+
 @pytest.mark.parametrize("rows", [1_400, 2_000])
 def test_a_fit_resumes_from_any_phase(rows, signal_at, tmp_path):
     table, steps = replicates(rows), []

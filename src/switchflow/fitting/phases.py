@@ -1,6 +1,7 @@
 """The phases of a fit. Each starts from the best weights so far, with large steps again."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from enum import IntEnum
 from functools import lru_cache
 
@@ -10,12 +11,14 @@ from switchflow.arrays import Mask
 from switchflow.fitting.augmentation import Surrogate, augmented, redrawn_columns
 from switchflow.kernels.threads import in_threads
 from switchflow.train.dataset import Lots
+from switchflow.train.hyperparameters import Hyperparameters
 from switchflow.train.loop import Schedule
 from switchflow.train.run import Run
 from switchflow.train.trainer import Trainer
 
 _FIRST_SHARE = 0.5
 _LATER_SHARE = 0.7
+_USUAL_EFFORT = 2
 # From this many rows on, an initialisation that the first phase cannot beat is the answer.
 _CONVINCING_ROWS = 5_000
 # After training on this many rows, new contexts are drawn again.
@@ -23,9 +26,13 @@ _ROWS_PER_DRAWING = 600_000
 
 
 class Phase(IntEnum):
-    """`FIRST` on the rows; `AUGMENTED` with a surrogate's rows too; failing that, `REPEAT`."""
+    """`FIRST` on the rows; `AUGMENTED` with a surrogate's rows too; failing that, `REPEAT`.
 
-    FIRST, AUGMENTED, REPEAT = range(3)
+    Longer training overfits more, and may end worse. So a fit of great effort first takes these at
+    their usual length, and has that model to fall back on in the two long ones.
+    """
+
+    FIRST, AUGMENTED, REPEAT, LONG_AUGMENTED, LONG_REPEAT = range(5)
 
 
 def train_in_phases(
@@ -37,35 +44,47 @@ def train_in_phases(
     """Run what is left of the phases, unless `stop()` holds first. A `stream` has just one."""
     sizes = trainer.sizes
 
-    def train(share: float, final_rate: float, batch: int, lots: list[Lots] | None = None) -> bool:
-        schedule = Schedule(max(round(share * sizes.steps), 1), final_rate)
+    def train(steps: float, final_rate: float, batch: int, lots: list[Lots] | None = None) -> bool:
         # The first phase is too short to give up on.
         patience = np.inf if trainer.phase == Phase.FIRST and not stream else 0.5
+        schedule = Schedule(max(round(steps), 1), final_rate)
         return trainer.train(schedule, batch, lots, patience, stop, after_steps)
 
+    def train_later(own: Hyperparameters, augment: Phase, repeat: Phase) -> bool:
+        if trainer.phase < augment:
+            trainer.begin(augment if redrawn.any() else repeat)
+        if trainer.phase == augment:
+            # With rows to spare, the noise of the steps does no good. A small table can use more.
+            share = _LATER_SHARE * max(10_000 / sizes.rows, 1) ** 0.15
+            lots = _augmented(trainer, own, redrawn, stop)
+            if not train(share * own.steps, 0, 2 * sizes.batch, lots):
+                return False
+            if trainer.stopping.improved or not trainer.stopping.trained:
+                return True
+            trainer.begin(repeat)
+        is_over = trainer.phase > repeat
+        return is_over or train(_LATER_SHARE * own.steps, sizes.final_rate, sizes.batch)
+
     if stream:
-        return train(1, sizes.final_rate, sizes.batch, [stream])
-    redrawn = redrawn_columns(trainer.model.training)
+        return train(sizes.steps, sizes.final_rate, sizes.batch, [stream])
+    redrawn, is_long = redrawn_columns(trainer.model.training), sizes.effort > _USUAL_EFFORT
+    usual = replace(sizes, steps=round(sizes.steps / sizes.effort)) if is_long else sizes
     if trainer.phase == Phase.FIRST:
-        if not train(_FIRST_SHARE, sizes.final_rate, sizes.batch):
+        if not train(_FIRST_SHARE * usual.steps, sizes.final_rate, sizes.batch):
             return False
-        if not trainer.stopping.trained and (sizes.rows >= _CONVINCING_ROWS or not redrawn.any()):
+        is_settled = sizes.rows >= _CONVINCING_ROWS or not redrawn.any()
+        if is_settled and not (trainer.stopping.trained or is_long):
             return True
-        trainer.begin(Phase.AUGMENTED if redrawn.any() else Phase.REPEAT)
-    if trainer.phase == Phase.AUGMENTED:
-        # With rows to spare, the noise of the steps does no good, and a small table can use more.
-        share = _LATER_SHARE * max(10_000 / sizes.rows, 1) ** 0.15
-        if not train(share, 0, 2 * sizes.batch, _augmented(trainer, redrawn, stop)):
-            return False
-        if trainer.stopping.improved or not trainer.stopping.trained:
-            return True
-        trainer.begin(Phase.REPEAT)
-    return train(_LATER_SHARE, sizes.final_rate, sizes.batch)
+    return train_later(usual, Phase.AUGMENTED, Phase.REPEAT) and (
+        not is_long or train_later(sizes, Phase.LONG_AUGMENTED, Phase.LONG_REPEAT)
+    )
 
 
-def _augmented(trainer: Trainer, redrawn: Mask, stop: Callable[[], bool]) -> list[Lots]:
+def _augmented(
+    trainer: Trainer, sizes: Hyperparameters, redrawn: Mask, stop: Callable[[], bool]
+) -> list[Lots]:
     """A fold has a surrogate that never saw its validation rows. A model beside them has all."""
-    sizes, folds = trainer.sizes, trainer.folds
+    folds = trainer.folds
 
     def surrogate(fold: Run) -> Surrogate:
         return Surrogate(

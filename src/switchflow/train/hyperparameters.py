@@ -24,7 +24,7 @@ class Hyperparameters:
         width: The units in each layer of the conditioner, a multiple of 16.
         depth: Its layers.
         batch: The rows in a step.
-        steps: The most steps.
+        steps: The most steps, which are `effort` times the usual number.
         final_rate: The share of the step size that is left at the end. On a small table the noise
             of large steps is what keeps the fit from learning its rows by heart.
     """
@@ -35,6 +35,7 @@ class Hyperparameters:
     depth: int
     batch: int
     steps: int
+    effort: float
     final_rate: float
 
     @classmethod
@@ -51,5 +52,6 @@ class Hyperparameters:
             depth=4,
             batch=128 if rows < 3_000 else 256 * 2 ** min(int(np.log10(max(2 * size, 1))), 3),
             steps=max(round(effort * 3_000 * max(size, 0.04) ** 0.42), 1),
+            effort=effort,
             final_rate=min(0.5, (700 / rows) ** 1.5),
         )
