@@ -113,10 +113,14 @@ def test_a_panel_sorted_by_time_is_split_by_subject(rng):
     assert (grouping.of(sample[5:]) == grouping.groups[5:]).all()
 
 
-def test_one_day_at_two_stations_stays_together(rng):
+@pytest.mark.parametrize("with_ties", [False, True])
+def test_one_day_at_two_stations_stays_together(rng, with_ties):
     station, day, hour = np.indices((2, 200, 12)).reshape(3, -1)
     x = series(rng, 200, 0.6)[day] + np.sin(hour) + 0.3 * rng.normal(size=len(day))
     table = pd.DataFrame({"station": station.astype(str), "day": day, "hour": hour, "x": x})
+    if with_ties:
+        # Readings that stick for two hours tie rows together, but explain little of their likeness.
+        table["x"], table["humidity"] = x[::2].repeat(2), rng.uniform(size=len(x) // 2).repeat(2)
     assert splits_no(day, groups_of(table))
 
 

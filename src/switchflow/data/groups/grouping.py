@@ -149,8 +149,8 @@ def _in_table_order(rows: Rows, targets: Sequence[str]) -> Grouping | None:
     if not sample.targets:
         return None
     shared, likeness = shared_columns(sample), find_likeness(sample)
-    if likeness and not shared:
-        shared = _slow_columns(sample)
+    if likeness and (not shared or likeness.crosses(joint_codes(sample, shared))):
+        shared = _slow_columns(sample) or shared
     if not (shared or likeness):
         return None
     values, codes = np.unique(_keys(rows, shared, no_masses), return_inverse=True)
