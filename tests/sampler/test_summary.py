@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 from scipy import stats
 
+from switchflow.sampler.distribution import even_points
 from switchflow.sampler.encodings.bins import Bins, PointMass, ValueGrid
 from switchflow.sampler.encodings.columns import Category, Number, Target
 from switchflow.sampler.encodings.folds import Mirror
@@ -121,3 +122,9 @@ def test_no_row_need_be_answerable():
 def test_bad_options_are_refused(options, words):
     with pytest.raises(ValueError, match=words):
         MODEL.summary({"kind": "a", "size": 0}, **options)
+
+
+@pytest.mark.parametrize("dim", [1, 3])
+def test_the_first_quasi_random_points_are_even_too(dim):
+    first = np.sort(np.floor(8 * even_points(256, dim)[:8]), axis=0)
+    assert (first == np.arange(8)[:, None]).all()

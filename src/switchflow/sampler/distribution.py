@@ -281,10 +281,11 @@ def _by_chunk(
 
 @cache
 def even_points(count: int, dim: int) -> Floats:
-    """Sobol points at the centres of their bins of the unit cube."""
+    """Sobol points at the centres of their bins of the unit cube. `count` is a power of two."""
     if dim == 1:
-        # They are all the centres, and scipy.stats takes a second to import.
-        return (np.arange(count)[:, None] + 0.5) / count
+        # scipy.stats takes a second to import. Bit reversal keeps the first points even too.
+        order = np.arange(count).reshape([2] * (count.bit_length() - 1)).T
+        return (order.reshape(-1, 1) + 0.5) / count
     from scipy.stats import qmc
 
     return (np.floor(qmc.Sobol(dim, rng=0).random(count) * count) + 0.5) / count
