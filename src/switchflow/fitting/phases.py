@@ -19,6 +19,9 @@ from switchflow.train.trainer import Trainer
 _FIRST_SHARE = 0.5
 _LATER_SHARE = 0.7
 _USUAL_EFFORT = 2
+# Nats per row by which a phase shows that its kind of training pays.
+_CLEAR_GAIN = 0.04
+_EXTRA_SHARE, _EXTRA_FINAL_RATE = 1.5, 0.1
 # From this many rows on, an initialisation that the first phase cannot beat is the answer.
 _CONVINCING_ROWS = 5_000
 # After training on this many rows, new contexts are drawn again.
@@ -26,13 +29,13 @@ _ROWS_PER_DRAWING = 600_000
 
 
 class Phase(IntEnum):
-    """`FIRST` on the rows; `AUGMENTED` with a surrogate's rows too; failing that, `REPEAT`.
+    """`FIRST` on the rows; `AUGMENTED` with a surrogate's too; failing that, `REPEAT` and `EXTRA`.
 
     Longer training overfits more, and may end worse. So a fit of great effort first takes these at
     their usual length, and has that model to fall back on in the two long ones.
     """
 
-    FIRST, AUGMENTED, REPEAT, LONG_AUGMENTED, LONG_REPEAT = range(5)
+    FIRST, AUGMENTED, REPEAT, EXTRA, LONG_AUGMENTED, LONG_REPEAT = range(6)
 
 
 def train_in_phases(
@@ -59,7 +62,7 @@ def train_in_phases(
             lots = _augmented(trainer, own, redrawn, stop)
             if not train(share * own.steps, 0, 2 * sizes.batch, lots):
                 return False
-            if trainer.stopping.improved or not trainer.stopping.trained:
+            if trainer.stopping.gain > _CLEAR_GAIN or not trainer.stopping.trained:
                 return True
             trainer.begin(repeat)
         is_over = trainer.phase > repeat
@@ -75,9 +78,17 @@ def train_in_phases(
         is_settled = sizes.rows >= _CONVINCING_ROWS or not redrawn.any()
         if is_settled and not (trainer.stopping.trained or is_long):
             return True
-    return train_later(usual, Phase.AUGMENTED, Phase.REPEAT) and (
-        not is_long or train_later(sizes, Phase.LONG_AUGMENTED, Phase.LONG_REPEAT)
-    )
+    if not train_later(usual, Phase.AUGMENTED, Phase.REPEAT):
+        return False
+    if is_long:
+        return train_later(sizes, Phase.LONG_AUGMENTED, Phase.LONG_REPEAT)
+    # A table that is too large for folds, and still repays training, has more detail to give.
+    has_more = trainer.stopping.gain > _CLEAR_GAIN and len(trainer.runs) == 1
+    if trainer.phase == Phase.REPEAT and has_more:
+        trainer.begin(Phase.EXTRA)
+    if trainer.phase != Phase.EXTRA:
+        return True
+    return train(_EXTRA_SHARE * sizes.steps, max(sizes.final_rate, _EXTRA_FINAL_RATE), sizes.batch)
 
 
 def _augmented(

@@ -64,19 +64,19 @@ class EarlyStopping:
 
     Attributes:
         trained: Whether training has beaten the initialisation by more than chance.
-        improved: Whether this phase has the `best` score of all.
+        gain: What this phase has taken off the `best` score.
         last_gain: The step of this phase that has the phase's own best score.
     """
 
     best: float
     trained: bool = False
-    improved: bool = False
+    gain: float = 0.0
     last_gain: int = 0
     phase_best: float = np.inf
 
     def begin_phase(self) -> None:
         """Count steps from zero again. A new phase is worse than the last before it is better."""
-        self.improved, self.last_gain = False, 0
+        self.gain, self.last_gain = 0.0, 0
         self.phase_best = np.inf if self.trained else self.best
 
     def update(self, step: int, noise: Noise, nll: Floats, initial_nll: Floats) -> bool:
@@ -91,5 +91,5 @@ class EarlyStopping:
         clear = _CLEAR_GAIN if len(noise.z) else _CLEAR_LABEL_GAIN
         is_real = gain > min(1.7 * error, clear) or len(noise.log_det) > 1
         self.trained = self.trained or is_real
-        self.best, self.improved = score, True
+        self.best, self.gain = score, self.gain + self.best - score
         return True
