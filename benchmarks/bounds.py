@@ -12,7 +12,7 @@ from benchmarks.store import Figures, Section, grid
 from benchmarks.tasks import Pairs, Task, tasks
 from benchmarks.timing import seconds
 
-ROWS, GAP = 10_000, 1e-5
+ROWS, GAP = 10_000, 1e-4
 
 
 def box(dim: int, rng: np.random.Generator, n: int) -> Pairs:
@@ -63,7 +63,7 @@ def folding_table(folding: pd.DataFrame) -> Rows:
     largest = folding.groupby("name")["largest_error"].max()
     columns = {
         "Task": lambda run: f"{run['name']}, {len(TASKS[run['name']].bounds)} targets",
-        "Mass within 1e-5 of a bound, over the truth": "{mass:.2f}",
+        "Mass within 1e-4 of a bound, over the truth": "{mass:.2f}",
         "Mean error of `log_prob`, nats": "{mean_error:.4f}",
         "Largest error": lambda run: f"{largest[run['name']]:.3f}",
         "Time of a score, over a draw's": "{cost:.1f}",

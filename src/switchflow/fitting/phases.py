@@ -64,7 +64,8 @@ def train_in_phases(
                 return False
             if trainer.stopping.gain > _CLEAR_GAIN or not trainer.stopping.trained:
                 return True
-            trainer.begin(repeat)
+            # More passes over the rows overfit more, yet often win narrowly by luck.
+            trainer.begin(repeat, hurdle=trainer.luck)
         is_over = trainer.phase > repeat
         return is_over or train(_LATER_SHARE * own.steps, sizes.final_rate, sizes.batch)
 

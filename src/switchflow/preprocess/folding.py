@@ -13,9 +13,9 @@ from switchflow.sampler.encodings.sides import TargetColumns
 
 # A fold's width over the target's conditional spread. A wider one gives more rows an image to
 # score; a narrower one asks for a sharper edge than the flow has, and the density ripples there.
-_WIDTH = 0.1
-# Beyond this many targets each edge has fewer pieces, and the folds widen, up to twice.
-_FEW_TARGETS = 5
+_WIDTHS = 0.15, 0.2
+# With many targets each edge has fewer pieces, so the folds widen.
+_WIDTH_PER_TARGET = 0.02
 # No draw goes this many spreads out.
 _OUT_OF_REACH = 1e6
 
@@ -37,7 +37,7 @@ def with_folds(
     walls = np.array([ends(fold) if fold else (-np.inf, np.inf) for fold in folds])
     if (np.minimum(u.min(axis=0) - walls[:, 0], walls[:, 1] - u.max(axis=0)) < spreads).any():
         spreads = np.minimum(spreads, local_spread(u, contexts[:, :inputs]))
-    share = _WIDTH * np.clip(len(folds) / _FEW_TARGETS, 1, 2)
+    share = np.clip(_WIDTH_PER_TARGET * len(folds), *_WIDTHS)
     widths = (share * spreads.clip(1e-9, 1)).tolist()
     return TargetColumns(
         [

@@ -20,7 +20,7 @@ from switchflow.kernels.network import TAIL_POWER
 _KNOTS_BEYOND_ONSET = np.array([0, 0.35, 0.75, 1.25, 2, 3, 4.5, 6.5, 9])
 # An early onset with a small spread suits a model that is sharp on some rows and lost on others.
 _ONSETS = 2.7, 2.0, 1.6, 1.25, 0.9
-_SPREAD_STEP, _MOST_STEPS = 1.04, 22
+_SPREAD_STEP, _MOST_STEPS = 1.025, 35
 # Nats, over all held-out rows, that another spread or earlier tails must gain to be believed.
 _EVIDENCE = 2.5
 

@@ -20,6 +20,8 @@ _EVALUATIONS = 12
 _STRIDE = 20, 64
 # This share of the pieces' weights is pruned, little by little, in the first half of a phase.
 _SPARSITY = 0.45
+# The nats by which two good fits differ on one value of a row.
+_DISAGREEMENT = 0.3
 
 
 class Trainer:
@@ -31,6 +33,7 @@ class Trainer:
     Attributes:
         phase: The caller's number for the phase that is running.
         step: The steps taken in that phase.
+        luck: About the standard error of the gap between two models' validation scores.
     """
 
     def __init__(
@@ -40,6 +43,7 @@ class Trainer:
         self.runs = list(dict.fromkeys([model, *folds]))
         self.phase = self.step = self._earlier_steps = 0
         initial = Noise.pooled([fold.validate(fold.initial) for fold in folds])
+        self.luck = _DISAGREEMENT * np.sqrt(len(initial.z) / len(initial.weights))
         self._initial_nll = initial.calibrated(sizes.rows)[1]
         self.stopping = EarlyStopping(initial.mean(self._initial_nll)[0])
         self.stopping.begin_phase()
@@ -48,10 +52,13 @@ class Trainer:
     def total_steps(self) -> int:
         return self._earlier_steps + self.step
 
-    def begin(self, phase: int) -> None:
-        """Go back to the best weights, and start a phase from there with large steps again."""
+    def begin(self, phase: int, hurdle: float = 0.0) -> None:
+        """Go back to the best weights, and start a phase from there with large steps again.
+
+        They stay the best until the phase beats them by `hurdle` nats.
+        """
         self.phase, self.step, self._earlier_steps = phase, 0, self.total_steps
-        self.stopping.begin_phase()
+        self.stopping.begin_phase(hurdle)
         for run in self.runs:
             run.parameters.values[:], run.shrink = run.best, 0.0
             run.optimizer.restart()

@@ -65,25 +65,27 @@ class EarlyStopping:
     Attributes:
         trained: Whether training has beaten the initialisation by more than chance.
         gain: What this phase has taken off the `best` score.
+        hurdle: The least that it must take off to count.
         last_gain: The step of this phase that has the phase's own best score.
     """
 
     best: float
     trained: bool = False
     gain: float = 0.0
+    hurdle: float = 0.0
     last_gain: int = 0
     phase_best: float = np.inf
 
-    def begin_phase(self) -> None:
+    def begin_phase(self, hurdle: float = 0.0) -> None:
         """Count steps from zero again. A new phase is worse than the last before it is better."""
-        self.gain, self.last_gain = 0.0, 0
+        self.gain, self.hurdle, self.last_gain = 0.0, hurdle, 0
         self.phase_best = np.inf if self.trained else self.best
 
     def update(self, step: int, noise: Noise, nll: Floats, initial_nll: Floats) -> bool:
         """Whether this step, at which the rows score `nll`, is the best so far."""
         if (score := noise.mean(nll)[0]) < self.phase_best:
             self.last_gain, self.phase_best = step, score
-        if not score < self.best:
+        if not score < self.best - max(self.hurdle - self.gain, 0):
             return False
         # The best of many evaluations beats an exact initialisation a little by chance. On wide
         # bins the initialisation is never exact.
