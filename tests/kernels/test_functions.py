@@ -5,14 +5,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from switchflow.kernels import elementary
-from switchflow.kernels.normal import standard_normal
-
-
-def test_normal_noise_is_numpys_in_the_tails_too():
-    seeds = np.random.SeedSequence(2**100, spawn_key=(1, 2))
-    expected = np.random.default_rng(seeds).standard_normal((50_000, 3))
-    assert (abs(expected) > 3.7).sum() > 20
-    assert_array_equal(standard_normal(seeds, 50_000, 3), expected)
 
 
 @pytest.mark.parametrize(("name", "most"), [("asinh", 1.7e308), ("sinh", 709)])

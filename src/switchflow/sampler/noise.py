@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from switchflow.arrays import Floats, whole_number
-from switchflow.kernels.normal import standard_normal
 
 BLOCK = 8192
 """Draws that share one generator. Changing it changes every seeded draw."""
@@ -25,7 +24,8 @@ class Normal:
     name = "normal"
 
     def draw(self, seeds: np.random.SeedSequence, count: int, dim: int) -> Floats:
-        return standard_normal(seeds, count, dim)
+        # The kernels and the encodings work down the columns.
+        return np.asfortranarray(np.random.default_rng(seeds).standard_normal((count, dim)))
 
     def log_density(self, z: Floats) -> Floats:
         return -0.5 * (squared_lengths(z) + z.shape[1] * np.log(2 * np.pi))
