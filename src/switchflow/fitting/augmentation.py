@@ -55,7 +55,7 @@ def redrawn_columns(rows: Dataset) -> Mask:
 class Surrogate:
     """A flow of the `redrawn` columns given the targets and the other columns.
 
-    `served` are the sizes of the fit that it is for.
+    Its network is a `WhiteningNetwork`. `served` are the sizes of the fit that it is for.
     """
 
     def __init__(
