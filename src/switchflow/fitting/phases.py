@@ -24,8 +24,8 @@ _CLEAR_GAIN = 0.04
 _EXTRA_SHARE, _EXTRA_FINAL_RATE = 1.5, 0.1
 # From this many rows on, an initialisation that the first phase cannot beat is the answer.
 _CONVINCING_ROWS = 5_000
-# After training on this many rows, new contexts are drawn again.
-_ROWS_PER_DRAWING = 600_000
+# New contexts are drawn again after training on this many rows, and as many passes over the table.
+_ROWS_PER_DRAWING, _PASSES_PER_DRAWING = 600_000, 12
 
 
 class Phase(IntEnum):
@@ -111,7 +111,8 @@ def _augmented(
             rng = np.random.default_rng([run.seed, count, 2, 1])
             return augmented(run.training, own, sizes, rng).shuffled(run.seed + count)
 
-        return lambda index, size: drawn(index * size // _ROWS_PER_DRAWING)(index, size)
+        lasts = max(_ROWS_PER_DRAWING, _PASSES_PER_DRAWING * len(run.training))
+        return lambda index, size: drawn(index * size // lasts)(index, size)
 
     surrogates = in_threads(surrogate, folds)
     return [lots(run) for run in trainer.runs]
