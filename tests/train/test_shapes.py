@@ -118,3 +118,12 @@ def test_the_tail_is_not_mended_at_the_cost_of_a_sharp_context(rng):
     edge = np.sort(y)[-3:, None]
     bands = sf.fit(x, y, effort=0.3).quantile([0.1, 0.9], edge)[..., 0]
     assert_allclose(bands, edge + np.array([-0.064, 0.064]), atol=0.15)
+
+
+def test_values_rounded_again_in_other_units_lie_on_a_grid():
+    rng = np.random.default_rng(0)
+    x = (rng.lognormal(3.9, 0.28, 4_000).round() * 0.02586).round(2)
+    model = sf.fit(x, effort=0.2)
+    assert model.targets.columns[0].bins.grid.spacing == pytest.approx(0.02586, rel=1e-3)
+    levels = [0.005, 0.05, 0.5, 0.95]
+    assert_allclose(model.quantile(levels).ravel(), np.quantile(x, levels), atol=0.06)

@@ -9,6 +9,8 @@ from switchflow.sampler.encodings.bins import Heaps, ValueGrid
 
 # How far off its grid a value may be, in steps, as 0.333 is from a third.
 _SLACK = 0.003
+# The same after a second rounding; and the repeated values that it takes to show such a grid.
+_CONVERTED_SLACK, _LEAST_CONVERTED = 0.3, 24
 # A grid finer than this share of the values' spread is only the precision they were saved with.
 _FINEST_STEP = 1e-4
 # The commonest values, whose gaps suggest steps, and the fewest of them that make a pattern.
@@ -57,6 +59,22 @@ def find_grid(values: Floats) -> ValueGrid | None:
         if same_step and abs(decimal.snap(np, values) - values).max() <= min(slack, rounding):
             return decimal
     return ValueGrid(float(values[0]), float(step))
+
+
+def converted_grid(values: Floats, counts: Integers) -> ValueGrid | None:
+    """The grid of values that were converted to other units and rounded again, as lab results are.
+
+    Their gaps are uneven, but all lie near one line of steps, which so many would not by chance.
+    """
+    common = values[counts > 2]
+    if len(common) < _LEAST_CONVERTED or counts[counts > 2].sum() < 0.8 * counts.sum():
+        return None
+    gaps = np.diff(common)
+    usual = gaps[gaps < 1.6 * np.median(gaps)].mean()
+    step, first = np.polyfit(np.r_[0, np.cumsum(np.round(gaps / usual))], common, 1)
+    grid = ValueGrid(float(first), float(step))
+    off = abs(grid.snap(np, values) - values) > _CONVERTED_SLACK * step
+    return None if off[counts > 2].any() or counts[off].sum() > 0.005 * counts.sum() else grid
 
 
 def find_heaps(values: Floats, counts: Integers, fine: ValueGrid | None) -> Heaps | None:

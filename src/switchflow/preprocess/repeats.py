@@ -6,7 +6,7 @@ import numpy as np
 
 from switchflow.arrays import Floats, Integers, Mask
 from switchflow.data.options import MAX_POINT_MASSES
-from switchflow.preprocess.grids import find_heaps, grid_despite_strays
+from switchflow.preprocess.grids import converted_grid, find_heaps, grid_despite_strays
 from switchflow.sampler.encodings.bins import Bins, Heaps, Levels, PointMass, ValueGrid
 
 # More distinct values than this are replicates of a continuous quantity, not its only levels.
@@ -28,7 +28,7 @@ def find_bins(x: Floats, low: float | None, high: float | None) -> Bins | Levels
         values, counts = np.unique(grid.snap(np, x), return_counts=True)
     if heaps := find_heaps(values, counts, grid):
         return _heaped_bins(values, counts, grid, heaps, low, high)
-    if grid:
+    if grid := grid or converted_grid(values, counts):
         return bins_on_grid(x, grid, low, high)
     # Replicates, resampling and a sticky chain repeat every value, and make no point mass.
     rare, middle, common = np.quantile(counts, [0.1, 0.5, 0.9])
