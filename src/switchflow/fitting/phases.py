@@ -55,7 +55,8 @@ def train_in_phases(
 
     def train_later(own: Hyperparameters, augment: Phase, repeat: Phase) -> bool:
         if trainer.phase < augment:
-            trainer.begin(augment if redrawn.any() else repeat)
+            hurdle = trainer.luck if augment == Phase.LONG_AUGMENTED else 0.0
+            trainer.begin(augment if redrawn.any() else repeat, hurdle)
         if trainer.phase == augment:
             # With rows to spare, the noise of the steps does no good. A small table can use more.
             share = _LATER_SHARE * max(10_000 / sizes.rows, 1) ** 0.15
