@@ -150,7 +150,7 @@ SECTIONS = {
     "coverage": Section(
         coverage, grid(observation=range(100), task=("epidemic", "gaussian_mixture")), timed=False
     ),
-    "many": Section(many, grid(seed=range(5))),
+    "many": Section(many, grid(seed=range(10))),
     "speed": Section(
         speed, grid(budget=BUDGETS[:1], task=(TASKS[0], TASKS[2]), by=("switchflow", "sbi"))
     ),

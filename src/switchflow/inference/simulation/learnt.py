@@ -21,7 +21,8 @@ _FULL_EFFORTS = (1_500, 7_000), (1.0, 2.0)
 _ATOM_SHARE = 0.03
 _MEMBERS = 3
 _COMPARED_ROWS, _ATOMS = 300, 400
-_FLOW_ALONE, _LEAST_POWER, _HOPELESS = np.array([1.0, 0.0, 0.0]), 0.015, 1e6
+_FLOW_ALONE, _TREND_ALONE = np.eye(3)[:2]
+_LEAST_POWER, _HOPELESS = 0.015, 1e6
 # Nats, over all held-out rows, that other powers must gain to be believed.
 _POWER_EVIDENCE = 2.5
 # The simulations that it takes to know a likelihood as well as one more observation is worth.
@@ -88,6 +89,11 @@ class Candidate:
         is_real = best.fun < loss(_FLOW_ALONE)[0] - _POWER_EVIDENCE
         return best.x / max(best.x.sum(), 1) if is_real else _FLOW_ALONE
 
+    def powers_for(self, observations: int) -> Floats:
+        """A flow's chance ripples add up over observations, so there it must beat its trend."""
+        gain = self.scores(self.powers).sum() - self.scores(_TREND_ALONE).sum()
+        return _TREND_ALONE if observations > 1 and gain < _POWER_EVIDENCE else self.powers
+
     def beats(self, other: "Candidate") -> bool:
         """By more than a standard error, on the same rows."""
         gains = self.scores(self.powers) - other.scores(other.powers)
@@ -124,9 +130,9 @@ class LearntLikelihood:
             self.fitted, self.fullest = fitted, _ = found
             self._rows = fitted.emulator.encode(fitted.view.of(self.ordinary))
             # Flows share about half of their excess of confidence, and their mean sheds the rest.
-            total = float(fitted.powers.sum())
+            total = float((powers := fitted.powers_for(count)).sum())
             self.power /= 1 + (1 / total - 1) * (1 + 1 / len(fitted.held)) / 2
-            self._shares = fitted.powers / total
+            self._shares = powers / total
         self._chances = [
             (times, Emulator.fit(x, np.c_[kind * 1.0], _held(len(x), final), _KIND_EFFORT, rng))
             for times, kind in ((count, is_ordinary), (len(observed) - count, is_atom))
