@@ -1,6 +1,6 @@
 """The trainable part of the model, in the direction from residuals to noise."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 
 import numpy as np
@@ -175,9 +175,16 @@ def _first_gains(depth: int, width: int) -> np.ndarray:
     Units follow the SiLU, z / (1 + exp(-z)), which learns a smooth function from fewer rows than a
     ReLU does. Half of the first layer's are absolute values, which find spreads sooner.
     """
-    z = np.r_[KNOTS, 2 * KNOTS[-1]].astype(np.float64)
-    smooth, absolute = (
-        np.diff(np.diff(values) / np.diff(z), prepend=0)[:, None]
-        for values in (z / (1 + np.exp(-z)) * (z > -4), abs(z))
-    )
+    smooth = spline_gains(lambda z: silu(z) * (z > -4), KNOTS)[:, None]
+    absolute = spline_gains(np.abs, KNOTS)[:, None]
     return np.where(np.arange(depth * width) < width // 2, absolute, smooth).astype(np.float32)
+
+
+def silu(z: Floats) -> Floats:
+    return z / (1 + np.exp(-z))
+
+
+def spline_gains(function: Callable[[Floats], Floats], knots: np.ndarray) -> Floats:
+    """The changes of slope at the knots that make a unit follow `function`."""
+    z = np.r_[knots, 2 * knots[-1]].astype(np.float64)
+    return np.diff(np.diff(function(z)) / np.diff(z), prepend=0)

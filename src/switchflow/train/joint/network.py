@@ -13,6 +13,7 @@ from switchflow.kernels.matrices import aligned_zeros, copy, whole_lines
 from switchflow.kernels.threads import in_threads
 from switchflow.sampler.joint.network import Copula, MaskedNetwork, layout_of
 from switchflow.sampler.joint.schema import Schema
+from switchflow.train.network import silu, spline_gains
 from switchflow.train.optimizer import Group, Parameters
 
 _DECAY = 0.1
@@ -152,9 +153,7 @@ def _groups(
             own[:] = np.r_[logits, centres, np.full_like(centres, np.log(UNIT_RATE / _SD))]
             # No score has a bump of its own yet.
             embeddings[layout.slots[j] : layout.slots[j + 1] - 1] = 0
-    # Units start as the SiLU.
-    z = np.r_[KNOTS, 2 * KNOTS[-1]].astype(np.float64)
-    gains = np.diff(np.diff(z / (1 + np.exp(-z))) / np.diff(z), prepend=0)
+    gains = spline_gains(silu, np.array(KNOTS))
     return {
         "first": Group(first, 0.005, _DECAY, rotated=True),
         "embeddings": Group(embeddings, 0.008, _DECAY, rotated=True),
