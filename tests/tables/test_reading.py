@@ -96,6 +96,7 @@ SPELLINGS = {
     "trailing separators below the header": f"{HEADER}\n" + BODY.replace("\n", ",\n"),
     "names in capitals": f"{HEADER.upper()}\n{BODY}",
     "a label in lower case": CLEAN.replace("Gentoo,46", "gentoo,46"),
+    "a label with a full stop": CLEAN.replace("Gentoo,46", "Gentoo.,46"),
     "a label in wide letters": CLEAN.replace("Gentoo,46", "\uff27entoo,46"),
     "accent as its own character": CLEAN.replace("é", "e\u0301", 1),
     "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
@@ -234,6 +235,7 @@ def test_labels_that_differ_stay_apart(file, labels):
 def test_labels_take_their_commonest_spelling(file):
     assert column(file, "gentoo ", "GENTOO", "Gentoo", "Gentoo") == ["Gentoo"] * 4
     assert column(file, "m", *["M"] * 30, "F") == ["M"] * 31 + ["F"]
+    assert column(file, "<=50K", "<=50K.", "<=50K", ".", "...") == ["<=50K"] * 3 + [".", "..."]
 
 
 def test_labels_that_look_like_gaps_or_numbers(file):

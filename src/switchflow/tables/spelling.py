@@ -95,8 +95,8 @@ def tidy(cell: str) -> str:
 
 
 def folded(label: str) -> str:
-    """What is left of a label without its case, its stray spaces and the width of its letters."""
-    return unicodedata.normalize("NFKC", tidy(label)).casefold()
+    """A label without its case, its stray spaces, the width of its letters or a final full stop."""
+    return re.sub(r"(?<=\w)\.$", "", unicodedata.normalize("NFKC", tidy(label)).casefold())
 
 
 def guarded(text: str) -> str:

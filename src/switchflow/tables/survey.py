@@ -108,7 +108,8 @@ class _Column:
         for cell in list(merged)[:1]:
             note(
                 f"column {self.name!r}: {sum(merged.values()):,} of its cells joined a label that "
-                f"differs only in case or spaces, as {cell!r} did {usual[rule.label(cell)]!r}"
+                f"differs only in case, spaces or a full stop, as {cell!r} did "
+                f"{usual[rule.label(cell)]!r}"
             )
         return rule
 
@@ -134,7 +135,7 @@ class _Column:
 
 
 def _usual_case(counts: Mapping[str, int]) -> dict[str, str]:
-    """For labels that differ only in case, the commonest; unless case has a meaning here."""
+    """For labels that are spelt alike, the commonest; unless case has a meaning here."""
     groups = defaultdict(list)
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
         groups[folded(label)].append(label)
@@ -146,6 +147,8 @@ def _usual_case(counts: Mapping[str, int]) -> dict[str, str]:
 
 def _case_matters(group: list[str], counts: Mapping[str, int]) -> bool:
     """Genotypes (Aa, aa, AaBb) always differ by case; short symbols (mM, mm) if both are common."""
+    if len({label.removesuffix(".") for label in group}) == 1:
+        return False
     letters = "".join(filter(str.isalpha, group[0])).casefold()
     is_symbol = len(letters) <= 2 and letters not in ("no", "ok")
     is_common = counts[group[1]] > 0.05 * counts[group[0]]
