@@ -326,3 +326,12 @@ def test_a_model_is_written_to_a_descriptor(monkeypatch):
         run(f"fit rows.csv -t mass -o /dev/fd/{shell.fileno()}")
     assert fit.call_args.kwargs["checkpoint"] is None
     assert sf.load("piped.npz").record == whole.record
+
+
+def test_infer_reads_its_tables_with_the_usual_options():
+    Path("prior.py").write_text("from scipy import stats\nprior = {'rate': stats.norm()}")
+    Path("seen.csv").write_text("count;level\n1.234;2\n")
+    Path("runs.csv").write_text("rate;count;level\n1.000;2;failed\n")
+    infer = "infer --prior prior.py:prior --observed seen.csv --simulations runs.csv -o post.npz"
+    assert "seen.csv: row 2, column 'count': '1.234' may be" in error(infer)
+    assert "column 'level': 'failed' is not a number" in error(f"{infer} --decimal ,")

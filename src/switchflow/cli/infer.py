@@ -14,11 +14,13 @@ import typer
 from switchflow.cli.functions import Functions, user_functions
 from switchflow.cli.messages import note, say
 from switchflow.cli.options import AsJson, ModelOutput, Seed, check_model_output, function_option
+from switchflow.cli.tables import Reading, reads_tables
 
 if TYPE_CHECKING:
     from switchflow.sampler.posterior import Posterior
 
 
+@reads_tables
 def infer(
     *,
     likelihood: Annotated[
@@ -55,6 +57,7 @@ def infer(
         bool, typer.Option("--resume", help="Go on from the calls of a run that did not finish.")
     ] = False,
     as_json: AsJson = False,
+    reading: Reading,
 ) -> None:
     """Find the posterior of a likelihood or a simulator.
 
@@ -74,6 +77,7 @@ def infer(
 
     import switchflow as sf
     from switchflow.files import is_stream
+    from switchflow.flow.model_file import is_model_file
 
     exact = _given(likelihood=likelihood, ess=ess, max_calls=max_calls)
     learnt = _given(simulator=simulator, observed=observed, budget=budget, simulations=simulations)
@@ -89,6 +93,10 @@ def infer(
         law, data = functions.value(prior), observed and _observed(observed, functions)
         read = [path for path in (data, simulations) if isinstance(path, Path)]
         check_model_output(output, *functions.modules, *read)
+        data = reading.open(data) if isinstance(data, Path) else data
+        earlier: Any = simulations
+        if simulations and not (simulations.is_file() and is_model_file(simulations)):
+            earlier = reading.open(simulations)
         function = _InWorker(name) if executor and name else function
         options = _given(seed=seed, executor=executor, checkpoint=checkpoint, resume=resume)
         options |= _given(ess=ess, max_calls=max_calls, budget=budget, vectorized=not pointwise)
@@ -96,7 +104,7 @@ def infer(
             posterior = (
                 sf.from_likelihood(function, law, **options)
                 if likelihood
-                else sf.infer(function, law, data, simulations=simulations, **options)
+                else sf.infer(function, law, data, simulations=earlier, **options)
             )
         except (sf.CallError, sf.NotConverged, KeyboardInterrupt):
             if checkpoint and checkpoint.exists():

@@ -139,7 +139,7 @@ def _is_scalar(cells: Any) -> bool:
 
 
 def _column(cells: Any, name: str) -> Any:
-    if isinstance(cells, Times):
+    if isinstance(cells, Text | Times):
         return cells
     series = cells if isinstance(cells, nw.Series) else _wrapped(cells)
     if isinstance(series, nw.Series):
