@@ -49,9 +49,7 @@ nav:
       - dependent-rows.md
       - table-files.md
       - large-tables.md
-  - Samplers without data:
-      - from-map.md
-      - densities.md
+  - without-data.md
   - With other tools:
       - sbi.md
       - pytorch.md
