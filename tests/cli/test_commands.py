@@ -187,8 +187,6 @@ def test_a_late_error_leaves_no_output():
         ("-t mass -o other.csv", "is not a model file"),
         ("-t mass -o predictions.csv", "such as model.npz"),
         ("-t mass -o -", "standard output"),
-        ("-t mas -o m.npz", "did you mean 'mass'"),
-        ("-t rest -g rest -o m.npz", "only one of"),
         ("-t mass --bounds mass=0 -o m.npz", "low:high"),
         ("-t mass --encoding nope=log -o m.npz", "no column 'nope'"),
         ("-t mass --effort 0 -o m.npz", "--effort"),
@@ -199,6 +197,11 @@ def test_fit_refuses_before_it_starts(options, message, monkeypatch):
     monkeypatch.setattr(sf, "fit", None)
     Path("other.csv").write_text("precious\n")
     assert message in error(f"fit rows.csv {options}")
+
+
+def test_fit_refuses_columns_that_it_cannot_find():
+    assert "did you mean 'mass'" in error("fit rows.csv -t mas -o m.npz")
+    assert "only one of" in error("fit rows.csv -t rest -g rest -o m.npz")
 
 
 def test_fit_names_a_bad_cell_as_the_file_has_it():

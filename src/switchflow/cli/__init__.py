@@ -1,7 +1,8 @@
 """The command line: arguments and messages.
 
 Every command's module loads at start-up. So each reaches the library through `sf`, whose names load
-on first use, and imports anything that needs Arrow or the kernels inside its function.
+on first use, and imports anything that needs Arrow or the kernels, such as `rows`, inside its
+function.
 """
 
 from typing import Annotated, Any

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import switchflow as sf
-from switchflow.cli.options import AsJson, ModelPath, Seed, load_sampler
-from switchflow.cli.questions import Asked, Known, of_rows
+from switchflow.cli.models import Asked, Known, load_sampler, of_rows
+from switchflow.cli.options import AsJson, ModelPath, Seed
 from switchflow.cli.tables import (
     Groups,
     NoGroups,

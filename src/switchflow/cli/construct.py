@@ -14,11 +14,11 @@ from switchflow.cli.options import (
     AsJson,
     Seed,
     box_option,
-    check_model_output,
     function_option,
     output_option,
     parse_domain,
 )
+from switchflow.cli.outputs import check_model_output
 
 
 def construct(

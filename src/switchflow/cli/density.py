@@ -8,7 +8,8 @@ import typer
 import switchflow as sf
 from switchflow.cli.functions import user_functions
 from switchflow.cli.messages import say
-from switchflow.cli.options import AsJson, ModelOutput, box_option, check_model_output, parse_domain
+from switchflow.cli.options import AsJson, ModelOutput, box_option, parse_domain
+from switchflow.cli.outputs import check_model_output
 
 
 def from_density(

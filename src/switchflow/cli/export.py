@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 import switchflow as sf
 from switchflow.cli.messages import say
-from switchflow.cli.options import At, ModelPath, check_output, load_control, output_option
-from switchflow.cli.questions import Asked, is_joint
+from switchflow.cli.models import Asked, is_joint, load_control
+from switchflow.cli.options import At, ModelPath, output_option
+from switchflow.cli.outputs import check_output
 
 
 def export(

@@ -8,6 +8,7 @@ import typer
 import switchflow as sf
 from switchflow.cli.fit_files import FitFiles
 from switchflow.cli.messages import note, say
+from switchflow.cli.models import is_joint
 from switchflow.cli.options import (
     Items,
     ModelOutput,
@@ -15,6 +16,7 @@ from switchflow.cli.options import (
     columns_option,
     parse_bounds,
     parse_pairs,
+    split,
 )
 from switchflow.cli.tables import (
     Groups,
@@ -24,7 +26,6 @@ from switchflow.cli.tables import (
     Weights,
     read_groups,
     reads_tables,
-    split,
 )
 from switchflow.tables.table import listed
 
@@ -98,55 +99,56 @@ def fit(
         "--resume": resume,
         "--checkpoint": checkpoint,
     }
-    for option in (option for option, value in others.items() if value and not target):
-        raise ValueError(f"{option} needs --target, without which the fit is a joint model")
+    for option, value in others.items():
+        if value and not target:
+            raise ValueError(f"{option} needs --target, without which the fit is a joint model")
     files = FitFiles(output, checkpoint, resumable=bool(target))
     files.check(table, resume)
     if not 0 < effort < float("inf"):
         raise ValueError(f"--effort must be a positive number, not {effort}")
-    limits = parse_pairs(bounds, "--bounds", "mass=0:")
-    intervals = {spec: parse_bounds(text) for spec, text in limits.items()}
+    pairs = parse_pairs(bounds, "--bounds", "mass=0:")
+    limits = {spec: parse_bounds(text) for spec, text in pairs.items()}
     kinds = parse_pairs(encoding, "--encoding", "year=category")
     grouping = read_groups(groups, no_groups)
 
-    # Ending by an exception removes the copy of standard input.
     with files.kept_if_stopped():
-        file = reading.open(table)
-
-    from switchflow.data.sources import select_columns, select_groups
-
-    named = select_groups(file, grouping)
-    targets, givens, weight = select_columns(
-        file, split(target or columns) or None, split(given), weights, named
-    )
-    kinds = {name: kind for spec, kind in kinds.items() for name in file.select([spec])}
-    ends = {name: pair for spec, pair in intervals.items() for name in file.select([spec])}
-    shared: dict[str, Any] = {"bounds": ends, "weights": weight, "groups": grouping}
-    shared |= {"encodings": kinds, "effort": effort, "seed": seed}
-    if not target:
-        if files.writes:
-            with files.kept_if_stopped():
-                joint = sf.fit_joint(file, columns=targets, **shared)
-            files.finish(joint)
-            rows = joint.record["rows"]
-            say(f"Wrote {output}: a joint model of {len(targets)} columns, from {rows:,} rows")
-        return
-    with files.kept_if_stopped():
-        model = sf.fit(
-            file,
-            givens,
-            target=targets,
-            optional=optional == ["*"] or split(optional),
-            checkpoint=files.checkpoint,
-            checkpoint_every=checkpoint_every,
-            resume=resume,
-            distributed=True,
-            **shared,
-        )
+        file, asked, known = reading.open(table), split(target or columns) or None, split(given)
+        # The names that are asked for show which row is the header.
+        header = file.names([*(asked or ()), *known])
+        shared: dict[str, Any] = {
+            "bounds": {name: ends for spec, ends in limits.items() for name in file.select([spec])},
+            "encodings": {name: k for spec, k in kinds.items() for name in file.select([spec])},
+            "weights": weights,
+            "groups": grouping,
+            "effort": effort,
+            "seed": seed,
+        }
+        if target:
+            model: Any = sf.fit(
+                file,
+                known,
+                target=asked,
+                optional=optional == ["*"] or split(optional),
+                checkpoint=files.checkpoint,
+                checkpoint_every=checkpoint_every,
+                resume=resume,
+                distributed=True,
+                **shared,
+            )
+        elif files.writes:
+            model = sf.fit_joint(file, columns=asked, **shared)
     if not files.writes:
         return
     files.finish(model)
-    if given is None and len(file.names()) > len(targets) + bool(weight) + len(named):
-        note("the model has no context; --given rest would use all the other columns")
-    context = f" given {listed(givens, 6)}" if givens else ""
-    say(f"Wrote {output}: {listed(targets, 6)}{context}, from {model.record['rows']:,} rows")
+    if target and given is None:
+        used = len(model.target_names) + bool(weights) + len(file.select(split(groups)))
+        if len(header) > used:
+            note("the model has no context; --given rest would use all the other columns")
+    say(f"Wrote {output}: {_described(model)}, from {model.record['rows']:,} rows")
+
+
+def _described(model: Any) -> str:
+    if is_joint(model):
+        return f"a joint model of {len(model.names)} columns"
+    context = f" given {listed(model.given_names, 6)}" if model.given_names else ""
+    return listed(model.target_names, 6) + context

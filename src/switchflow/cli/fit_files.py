@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from switchflow.cli.messages import note, say
-from switchflow.cli.options import check_model_output, check_output
+from switchflow.cli.outputs import check_model_output, check_output, checkpoint_beside
 from switchflow.files import is_stream
 from switchflow.fitting import interrupts
 
@@ -23,9 +23,8 @@ class FitFiles:
 
     def __init__(self, output: Path, checkpoint: Path | None, resumable: bool = True) -> None:
         self.output, self.checkpoint = output, checkpoint
-        # A pipe or a device has no folder to keep a checkpoint in.
-        if resumable and checkpoint is None and not (is_stream(output) or output.is_dir()):
-            self.checkpoint = output.with_name(f"{output.name}.checkpoint")
+        if resumable and checkpoint is None:
+            self.checkpoint = checkpoint_beside(output)
         is_shared = int(os.environ.get("WORLD_SIZE", 1)) > 1
         self.writes = not is_shared or os.environ.get("RANK") == "0"
 
@@ -33,10 +32,10 @@ class FitFiles:
         """Refuse, before any long work, paths that cannot or must not be written."""
         if not self.writes:
             return
-        check_model_output(output := self.output, table)
+        check_model_output(self.output, table)
         if self.checkpoint:
             check_output(self.checkpoint, table)
-            if self.checkpoint.resolve() == output.resolve():
+            if self.checkpoint.resolve() == self.output.resolve():
                 raise ValueError("the checkpoint and the model must be different files")
             if resume and not self.checkpoint.exists():
                 note(f"there is no checkpoint {self.checkpoint}, so the fit starts afresh")

@@ -7,17 +7,16 @@ from dataclasses import dataclass
 from functools import cache
 from inspect import Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+import switchflow as sf
 from switchflow.cli.functions import Functions, user_functions
 from switchflow.cli.messages import note, say
-from switchflow.cli.options import AsJson, ModelOutput, Seed, check_model_output, function_option
+from switchflow.cli.options import AsJson, ModelOutput, Seed, function_option
+from switchflow.cli.outputs import check_model_output, checkpoint_beside
 from switchflow.cli.tables import Reading, reads_tables
-
-if TYPE_CHECKING:
-    from switchflow.sampler.posterior import Posterior
 
 
 @reads_tables
@@ -75,8 +74,6 @@ def infer(
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
-    import switchflow as sf
-    from switchflow.files import is_stream
     from switchflow.flow.model_file import is_model_file
 
     exact = _given(likelihood=likelihood, ess=ess, max_calls=max_calls)
@@ -86,7 +83,7 @@ def infer(
         raise ValueError(f"--{one} is for a likelihood, and --{other} for a simulator")
     if not (likelihood or (observed and (simulator or simulations))):
         raise ValueError("name a --likelihood, or a --simulator and what was --observed")
-    checkpoint = None if is_stream(output) else output.with_name(f"{output.name}.checkpoint")
+    checkpoint = checkpoint_beside(output)
     pool = ProcessPoolExecutor(workers, get_context("spawn")) if workers > 1 else nullcontext()
     with user_functions() as functions, pool as executor:
         function: Any = functions.optional(name := likelihood or simulator)
@@ -150,9 +147,7 @@ def _loaded(name: str) -> Callable[..., Any]:
     return Functions().load(name)
 
 
-def _report(posterior: "Posterior", as_json: bool) -> None:
-    from switchflow.sampler.simulated import SimulatedPosterior
-
+def _report(posterior: "sf.Posterior", as_json: bool) -> None:
     summary, record = dict(posterior.summary()), posterior.record
     names = list(summary.pop("target"))
     rows = {name: {key: float(v[j]) for key, v in summary.items()} for j, name in enumerate(names)}
@@ -163,7 +158,7 @@ def _report(posterior: "Posterior", as_json: bool) -> None:
     print(" " * width + "".join(f"{key:>13}" for key in summary))
     for name, row in rows.items():
         print(f"{name:{width}}" + "".join(f"{value:13.6g}" for value in row.values()))
-    if isinstance(posterior, SimulatedPosterior):
+    if isinstance(posterior, sf.SimulatedPosterior):
         print(f"p-value of the observation {posterior.p_value:.2g}\n{posterior.coverage}")
         print(f"{len(posterior.simulations.x):,} simulations, of which {record['failed']:,} failed")
         return

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import switchflow as sf
+from switchflow.cli.models import is_joint
 from switchflow.cli.options import AsJson, ModelPath
-from switchflow.cli.questions import is_joint
 
 
 def info(model: ModelPath, as_json: AsJson = False) -> None:

@@ -9,24 +9,32 @@ import typer
 import switchflow as sf
 from switchflow.cli.functions import user_functions
 from switchflow.cli.messages import say
+from switchflow.cli.models import (
+    Asked,
+    Known,
+    at_context,
+    is_joint,
+    load_control,
+    load_sampler,
+    of_rows,
+    parse_context,
+    selected,
+)
 from switchflow.cli.options import (
     At,
     Items,
     ModelPath,
     Seed,
     box_option,
-    check_output,
     columns_option,
     function_option,
-    load_control,
-    load_sampler,
     output_option,
-    parse_context,
     parse_domain,
     parse_named,
+    split,
 )
-from switchflow.cli.questions import Asked, Known, at_context, is_joint, of_rows, selected
-from switchflow.cli.tables import Reading, TablePath, reads_tables, split
+from switchflow.cli.outputs import check_output
+from switchflow.cli.tables import Reading, TablePath, reads_tables
 
 if TYPE_CHECKING:
     from switchflow.tables.reading import TableFile

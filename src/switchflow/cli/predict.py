@@ -1,30 +1,15 @@
 """`switchflow predict`."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
 
-from switchflow.cli.options import BATCH_VALUES, At, Items, ModelPath, load_sampler, parse_context
-from switchflow.cli.questions import Asked, at_context
-from switchflow.cli.tables import (
-    Keep,
-    Reading,
-    TableOutput,
-    beside,
-    check_table_output,
-    copied_columns,
-    reads_tables,
-    split,
-)
-from switchflow.progress import progress
-
-if TYPE_CHECKING:
-    from switchflow.sampler.protocol import SamplerLike
-    from switchflow.sampler.summary import Request
-    from switchflow.tables.reading import TableFile
+from switchflow.cli.models import Asked, at_context, load_sampler, parse_context
+from switchflow.cli.options import At, Items, ModelPath, split
+from switchflow.cli.outputs import check_table_output
+from switchflow.cli.tables import Keep, Reading, TableOutput, reads_tables
 
 
 @reads_tables
@@ -68,6 +53,7 @@ def predict(
       switchflow predict model.npz new_rows.parquet --quantiles 0.01,0.5,0.99 -o quantiles.parquet
       switchflow predict model.npz --at species=Gentoo,flipper_length_mm=220 --level 0.95
     """
+    from switchflow.cli.rows import predictions
     from switchflow.sampler.summary import Request
     from switchflow.tables.writing import write_table
 
@@ -82,7 +68,7 @@ def predict(
     file = reading.open(table) if table else None
     sampler = at_context(load_sampler(model, "predict"), target, at, file)
     if file:
-        write_table(_for_rows(sampler, file, request, keep), output)
+        write_table(predictions(sampler, file, request, keep), output)
     else:
         y, _ = sampler.read_contexts(parse_context(sampler, at, " or a TABLE"))
         write_table([sampler.summarise(y, request, np.ones(1, dtype=bool))], output)
@@ -94,36 +80,3 @@ def _levels(quantiles: list[str] | None) -> list[float] | None:
     except ValueError:
         given = ",".join(quantiles or ())
         raise ValueError(f"--quantiles takes levels, as 0.05,0.95, not {given!r}") from None
-
-
-def _for_rows(
-    model: "SamplerLike", file: "TableFile", request: "Request", keep: list[str] | None
-) -> Iterator[dict[str, Any]]:
-
-    from switchflow.sampler.answerable import Unanswered
-    from switchflow.sampler.inputs import table_matrix
-    from switchflow.sampler.streams import Tally, model_blocks
-    from switchflow.tables.writing import with_gaps
-
-    if not model.given_names:
-        raise ValueError("the model has no context, so leave the table out")
-    columns, tally, unanswered = model.givens.columns, Tally(), Unanswered()
-    copies = copied_columns(file, keep, model.given_names)
-    width = sum(len(c.labels) or len(request.names) + 2 for c in model.targets.columns)
-    with progress("Predicting") as advance:
-        for whole in model_blocks(file.lenient(), columns, copies):
-            for block in whole.parts(max(BATCH_VALUES // width, 1)):
-                y = table_matrix(block.table, columns, unanswered.read)
-                answered = model.answerable(y, unanswered, block.located)
-                results = model.summarise(y, request, answered)
-                outside = tally.count_outside(model, y, block, answered)
-                yield beside(
-                    block.copies,
-                    {"row": tally.rows + np.arange(len(block))}
-                    | {name: with_gaps(column) for name, column in results.items()}
-                    | {"outside": outside.astype(np.int8)},
-                )
-                tally.rows += len(block)
-                advance(len(block))
-    unanswered.warn()
-    tally.warn()

@@ -1,41 +1,15 @@
 """`switchflow sample`."""
 
-import warnings
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 import switchflow as sf
-from switchflow.cli.options import (
-    BATCH_VALUES,
-    At,
-    FreshSeed,
-    Items,
-    ModelPath,
-    box_option,
-    parse_context,
-    parse_domain,
-)
-from switchflow.cli.questions import Asked, at_context, is_joint
-from switchflow.cli.tables import (
-    Keep,
-    Reading,
-    TableOutput,
-    beside,
-    check_table_output,
-    copied_columns,
-    reads_tables,
-)
-from switchflow.progress import progress
-from switchflow.tables.table import CellError, DataWarning
-
-if TYPE_CHECKING:
-    from switchflow.sampler.protocol import SamplerLike
-    from switchflow.tables.reading import TableFile
-
-Batches = Iterator[dict[str, Any]]
+from switchflow.cli.models import Asked, at_context, is_joint, parse_context
+from switchflow.cli.options import At, FreshSeed, Items, ModelPath, box_option, parse_domain
+from switchflow.cli.outputs import check_table_output
+from switchflow.cli.tables import Keep, Reading, TableOutput, reads_tables
 
 _MOST_DRAWS = 10**12
 
@@ -75,7 +49,7 @@ def sample(
       switchflow sample joint.npz --at sex=female -n 1000 -o synthetic.csv
       switchflow sample control.npz --domain 0:1,0:1 -n 1000 -o moved.csv
     """
-    from switchflow.cli.push import moved_rows, moved_uniform
+    from switchflow.cli.rows import draws_at, draws_for_rows, moved_rows, moved_uniform
     from switchflow.tables.writing import with_gaps, write_table
 
     table = given or points
@@ -99,53 +73,11 @@ def sample(
     elif points or domain:
         raise ValueError(f"{model} holds a sampler: pass the context, as --at or --given")
     elif file:
-        batches = _draws_for_rows(loaded, file, n, seed, keep)
+        batches = draws_for_rows(loaded, file, n, seed, keep)
     else:
-        batches = _draws_at(loaded, at, n, seed)
+        batches = draws_at(loaded, parse_context(loaded, at, " or --given TABLE"), n, seed)
     if is_joint(whole):
         batches = ({name: with_gaps(cells) for name, cells in batch.items()} for batch in batches)
     write_table(batches, output)
     if is_joint(whole):
         loaded.exempt.warn()
-
-
-def _draws_at(model: "SamplerLike", at: list[str] | None, n: int, seed: int | None) -> Batches:
-    context = parse_context(model, at, " or --given TABLE")
-    with progress("Drawing", n) as advance:
-        for batch in model.written_batches(n, context, seed, _batch_size(model)):
-            yield batch
-            advance(len(batch[model.target_names[0]]))
-
-
-def _draws_for_rows(
-    model: "SamplerLike", file: "TableFile", n: int, seed: int | None, keep: list[str] | None
-) -> Batches:
-    from switchflow.sampler.inputs import table_matrix
-    from switchflow.sampler.noise import entropy
-    from switchflow.sampler.streams import Tally, as_input, model_blocks
-    from switchflow.tables.writing import rows_of
-
-    if not model.given_names:
-        raise ValueError("the model has no context, so leave --given out")
-    seed, size, tally = entropy(seed), _batch_size(model), Tally()
-    copies = copied_columns(file, keep, model.given_names)
-    with progress("Drawing") as advance:
-        for block in model_blocks(file, model.givens.columns, copies):
-            try:
-                # The tally speaks once for all blocks.
-                with warnings.catch_warnings(action="ignore", category=DataWarning):
-                    contexts, first = as_input(block.table), tally.rows
-                    batches = model.written_batches(n, contexts, seed, size, first)
-            except CellError as error:
-                raise block.located(error) from None
-            tally.count_outside(model, table_matrix(block.table, model.givens.columns), block)
-            for batch in batches:
-                rows = next(iter(batch.values())) - first
-                yield beside({name: rows_of(c, rows) for name, c in block.copies.items()}, batch)
-                advance(len(rows))
-            tally.rows += len(block)
-    tally.warn()
-
-
-def _batch_size(model: "SamplerLike") -> int:
-    return BATCH_VALUES // max(len(model.target_names), 2)

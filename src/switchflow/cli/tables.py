@@ -1,16 +1,15 @@
 """The options for reading a table file, which every command that takes one shares."""
 
-import csv
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from switchflow.cli.options import Items, check_output, columns_option, output_option
+from switchflow.cli.options import Items, columns_option, output_option, split
 
 if TYPE_CHECKING:
     from switchflow.tables.reading import TableFile
@@ -85,35 +84,3 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
     vars(with_options)["__signature__"] = inspect.Signature(parameters)
     with_options.__annotations__ = {p.name: p.annotation for p in parameters}
     return with_options
-
-
-def split(values: Iterable[str] | None) -> list[str]:
-    """The items of an option that takes commas and may be repeated. Quotes protect a comma."""
-    rows = (next(csv.reader([value], skipinitialspace=True), []) for value in values or ())
-    return [item.strip() for row in rows for item in row if item.strip()]
-
-
-def check_table_output(path: Path | None, *inputs: Path | None) -> None:
-    """Refuse an output that cannot be written as a table."""
-    from switchflow.tables.writing import check_suffix
-
-    check_output(path, *inputs)
-    check_suffix(path)
-
-
-def copied_columns(
-    file: "TableFile", keep: Iterable[str] | None, known: Iterable[str]
-) -> list[str]:
-    """The columns that `--keep` names, in a table that also has the `known` ones."""
-    file.names(list(known))
-    return file.select(split(keep)) if keep else []
-
-
-def beside(copies: dict[str, Any], results: dict[str, Any]) -> dict[str, Any]:
-    """Copied columns, then the results. A copy that has a result's name gains an underscore."""
-    columns: dict[str, Any] = {}
-    for name, column in copies.items():
-        while name in results or name in columns:
-            name += "_"
-        columns[name] = column
-    return columns | results

@@ -1,20 +1,57 @@
-"""The question that a command's options put to a joint model."""
+"""Loading a model, and the question that a command's options put to it."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from switchflow.cli.options import Items, columns_option, parse_named
-from switchflow.cli.tables import split
+import switchflow as sf
+from switchflow.cli.options import Items, columns_option, parse_named, parse_pairs, split
 from switchflow.tables.names import REST, Names
-from switchflow.tables.table import listed
+from switchflow.tables.table import CellError, listed
 
 if TYPE_CHECKING:
+    from switchflow.sampler.protocol import SamplerLike
     from switchflow.tables.reading import TableFile
 
 Asked = Annotated[
     Items, columns_option("For a joint model: the columns to answer for.", "--target", "-t")
 ]
 Known = Annotated[Items, columns_option("For a joint model: the context.", "--given", "-g")]
+
+
+def load_sampler(path: Path, command: str) -> Any:
+    """The sampler or joint model in a file, or an error if it holds a bare control."""
+    model = sf.load(path)
+    if isinstance(model, sf.Control):
+        raise ValueError(f"{path} holds a control, which has no density; {command} needs a sampler")
+    return model
+
+
+def load_control(path: Path, at: Items, target: Items = None) -> "sf.Control":
+    """The control in a model file, or that of its sampler at the context `--at`."""
+    model = at_context(sf.load(path), target, at)
+    if isinstance(model, sf.Sampler):
+        return model.control_at(parse_context(model.factors[-1], at))
+    if at:
+        raise ValueError(f"{path} holds a control, which has no context, so leave --at out")
+    return model
+
+
+def parse_context(model: "SamplerLike", at: Items, otherwise: str = "") -> dict[str, str]:
+    """The whole context that `--at` gives, checked. `otherwise` ends the error with another way."""
+    if at and not model.given_names:
+        raise ValueError("the model has no context, so leave --at out")
+    for name in set(parse_pairs(at, "--at", "species=Gentoo")).intersection(model.target_names):
+        raise ValueError(f"{name!r} is a target: to give it, fit it in --given, or a joint model")
+    context = parse_named(at, "--at", model.given_names)
+    needed = [column.name for column in model.givens.columns if not column.may_be_absent]
+    if lacking := [name for name in needed if name not in context]:
+        raise ValueError(f"the model needs {listed(lacking)}: pass --at NAME=VALUE,...{otherwise}")
+    try:
+        model.read_contexts(context)
+    except CellError as error:
+        raise ValueError(f"--at {error.column}: {error.problem}") from None
+    return context
 
 
 def is_joint(model: Any) -> bool:
@@ -49,7 +86,7 @@ def at_context(
     Any other model is returned as it is.
     """
     if not is_joint(model):
-        _refuse(**{"--target": target, "--gaps": gaps})
+        _refuse_joint_options({"--target": target, "--gaps": gaps})
         return model
     held = columns_in(file, model.names) if file else list(parse_named(at, "--at", model.names))
     asked = selected(model.names, target, [name for name in model.names if name not in held])
@@ -65,7 +102,7 @@ def of_rows(model: Any, target: Items, given: Items, file: "TableFile", whole: b
     By default the targets are all the others, or if rows must be `whole`, those never empty.
     """
     if not is_joint(model):
-        _refuse(**{"--target": target, "--given": given})
+        _refuse_joint_options({"--target": target, "--given": given})
         return model
     held = columns_in(file, model.names)
     named = selected(model.names, target)
@@ -75,6 +112,7 @@ def of_rows(model: Any, target: Items, given: Items, file: "TableFile", whole: b
     return model.question(asked, known)
 
 
-def _refuse(**options: object) -> None:
-    for option in (option for option, value in options.items() if value):
-        raise ValueError(f"{option} is for a joint model; this one was fitted for one question")
+def _refuse_joint_options(options: dict[str, object]) -> None:
+    for option, value in options.items():
+        if value:
+            raise ValueError(f"{option} is for a joint model; this one was fitted for one question")
