@@ -73,8 +73,7 @@ def weights(control: Control) -> Figure:
         ax.set_ylabel("coordinate")
         ax.locator_params(axis="y", integer=True)
     if 1 < control.dim <= len(_LINE_STYLES):
-        handles = axes[0, 0].get_legend_handles_labels()[0]
-        figure.legend(handles=handles, loc="outside lower center", ncols=4, frameon=False)
+        figures.legend_below(figure, axes[0, 0])
     axes[-1, 0].set(xlabel="time t", xlim=(0, control.total_time))
     figure.suptitle(f"Weights of x' = w (a.x + b)₊, with {control.switches:,} switches")
     return figure

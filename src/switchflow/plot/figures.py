@@ -12,6 +12,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib import dates
 from matplotlib.animation import Animation
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.colors import to_rgb
@@ -26,6 +27,9 @@ from switchflow.tables.timescale import DAY
 
 MODEL, DATA = "#1f4e79", "#e08214"
 """A dark and a light colour, which stay apart in grey."""
+
+REGIONS = {0.99: 0.15, 0.9: 0.4, 0.5: 0.8}
+"""The share of the draws in each region or band, and its `shade`."""
 
 MOST_PANELS = 12
 MOST_LABELS = 50
@@ -57,6 +61,12 @@ def panels(
 def set_title(figure: Figure, text: str) -> None:
     """A title that fits the width. Matplotlib's own wrapping would parse it as a formula."""
     figure.suptitle(textwrap.fill(text, int(10 * figure.get_figwidth())))
+
+
+def legend_below(figure: Figure, ax: Axes) -> None:
+    """One panel's legend, in a row below the whole figure."""
+    handles = ax.get_legend_handles_labels()[0]
+    figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), frameon=False)
 
 
 def shade(strength: float) -> tuple[float, float, float]:
@@ -107,11 +117,8 @@ def mark_times(axis: Axis, column: Column, most: int = 7) -> None:
         ticks = np.array(locator.tick_values(*dates.num2date(limits * days, zone)))
         formatter = dates.ConciseDateFormatter(locator, zone)
         labels, ticks = formatter.format_ticks(list(ticks)), ticks / days
-        axis.set_label_text(
-            " ".join([axis.get_label_text(), formatter.get_offset()]).strip()
-            if axis.get_label_text()
-            else ""
-        )
+        if name := axis.get_label_text():
+            axis.set_label_text(f"{name} {formatter.get_offset()}".strip())
     else:
         step = _STEPS[np.searchsorted(_STEPS[:-1], (high - low) / (most - 1))]
         ticks = step * np.arange(np.ceil(low / step), high / step)

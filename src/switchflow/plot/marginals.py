@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy.ndimage import gaussian_filter
 
 from switchflow.arrays import Floats, Mask, whole_number
 from switchflow.plot import figures
-from switchflow.plot.figures import DATA, MODEL, shade
+from switchflow.plot.figures import DATA, MODEL, REGIONS, shade
 from switchflow.sampler.answerable import Unanswered
 from switchflow.sampler.encodings.columns import NEW_LABEL, Target
 from switchflow.sampler.inputs import read_rows
@@ -23,10 +24,9 @@ from switchflow.sampler.protocol import SamplerLike, is_joint
 from switchflow.sampler.sampler import Seed
 from switchflow.tables.frames import named_columns
 
-# The share of the draws in each region, and its shade.
-_REGIONS = {0.99: 0.15, 0.9: 0.4, 0.5: 0.8}
 _BINS = 60
 _BAR = 0.3
+_TRUTH: dict[str, Any] = {"color": "black", "linewidth": 1, "linestyle": "--"}
 
 
 @figures.plain_text()
@@ -65,20 +65,14 @@ def corner(
     rows = rows[np.isfinite(rows).all(axis=1) & _has_labels(model, y[0], data)]
     if len(point) > 1:
         raise ValueError(f"truth must be one row of targets, not {len(point)}")
-    shares = {
-        j: np.bincount(draws[:, j].astype(int), minlength=len(c.labels)) / len(draws)
-        for j, c in enumerate(columns)
-        if c.labels
-    }
-    for j in shares:
-        # Each label is a bar, over which its draws are spread.
+    # Each label is a bar, over which its draws are spread.
+    for j in [j for j, column in enumerate(columns) if column.labels]:
         for values in (draws, rows):
             values[:, j] += np.random.default_rng(j).uniform(-_BAR, _BAR, len(values))
     edges = [_edges(*each) for each in zip(columns, draws.T, rows.T, point.T, strict=True)]
     # Resampled draws repeat, and so give rougher contours than their number would.
     blur = 0.6 * max(n / model.record.get("ess", n), 1) ** 0.25
 
-    names = [textwrap.fill(column.name, 18 if len(shown) > 1 else 50) for column in columns]
     side = max(1.7 * len(shown), 4.4)
     figure, axes = figures.panels(len(shown), len(shown), (side + 0.4, side + 0.4), sharex="col")
     for (i, j), ax in np.ndenumerate(axes):
@@ -86,29 +80,15 @@ def corner(
             ax.set_axis_off()
             continue
         if i == j:
-            _histogram(ax, draws[:, j], rows[:, j], edges[j], j in shares)
+            _histogram(ax, draws[:, j], rows[:, j], edges[j], bool(columns[j].labels))
         else:
             _pair(ax, draws[:, [j, i]], rows[:, [j, i]], (edges[j], edges[i]), blur)
-            ax.set_ylabel("" if j else names[i])
-            ax.tick_params(labelleft=not j)
         for true in point:
-            ax.axvline(true[j], color="black", linewidth=1, linestyle="--")
+            ax.axvline(true[j], **_TRUTH)
             if i != j:
-                ax.axhline(true[i], color="black", linewidth=1, linestyle="--")
+                ax.axhline(true[i], **_TRUTH)
         ax.set_xlim(edges[j][[0, -1]])
-        ax.set_xlabel(names[j] if i == len(shown) - 1 else "")
-        if not (columns[i].time or columns[j].time):
-            ax.locator_params(nbins=4)
-            ax.tick_params(axis="x", labelrotation=45)
-        figures.mark_times(ax.xaxis, columns[j], most=5)
-        if i != j:
-            figures.mark_times(ax.yaxis, columns[i], most=5)
-    for j, own in shares.items():
-        ticks = list(map("{}, {:.0%}".format, columns[j].labels, own))
-        axes[-1, j].set_xticks(range(len(own)), ticks, rotation=90 * (len(shown) * len(own) > 4))
-        for ax in axes[j, :j]:
-            ax.set_yticks(range(len(own)), columns[j].labels)
-    axes[0, 0].set_ylabel("density")
+    _label_axes(axes, columns, draws)
     figure.align_labels()
     legend = axes[0, -1].legend(handles=_legend(len(shown), data, truth), frameon=False, fontsize=9)
     legend.set_in_layout(False)
@@ -180,7 +160,7 @@ def _pair(ax: Axes, draws: Floats, data: Floats, edges: tuple[Floats, Floats], b
     centres = [
         np.linspace(e[0], e[-1], 2 * n + 1)[1::2] for e, n in zip(edges, counts.shape, strict=True)
     ]
-    for share, strength in _REGIONS.items():
+    for share, strength in REGIONS.items():
         level = ordered[np.searchsorted(ordered.cumsum(), share * ordered.sum())]
         ax.contourf(*centres, counts.T, [0.999 * level, np.inf], colors=[shade(strength)])
     dots = figures.some_rows(data)
@@ -188,13 +168,36 @@ def _pair(ax: Axes, draws: Floats, data: Floats, edges: tuple[Floats, Floats], b
     ax.set_ylim(edges[1][0], edges[1][-1])
 
 
+def _label_axes(axes: Any, columns: list[Target], draws: Floats) -> None:
+    """Names along the outer edges, and ticks at round numbers, at round times or at the labels."""
+    count = len(columns)
+    for j, column in enumerate(columns):
+        name = textwrap.fill(column.name, 18 if count > 1 else 50)
+        axes[-1, j].set_xlabel(name)
+        axes[j, 0].set_ylabel(name if j else "density")
+    for j, i in combinations_with_replacement(range(count), 2):
+        ax = axes[i, j]
+        if not (columns[i].time or columns[j].time):
+            ax.locator_params(nbins=4)
+            ax.tick_params(axis="x", labelrotation=45)
+        figures.mark_times(ax.xaxis, columns[j], most=5)
+        if i != j:
+            ax.tick_params(labelleft=not j)
+            figures.mark_times(ax.yaxis, columns[i], most=5)
+    for j, column in enumerate(columns):
+        if labels := column.labels:
+            places = range(len(labels))
+            ticks = [f"{labels[k]}, {np.mean(draws[:, j].round() == k):.0%}" for k in places]
+            axes[-1, j].set_xticks(places, ticks, rotation=90 * (count * len(labels) > 4))
+            for ax in axes[j, :j]:
+                ax.set_yticks(places, labels)
+
+
 def _legend(count: int, data: Any, truth: Any) -> list[Any]:
-    regions = [
-        Patch(color=shade(s), label=f"{share:.0%} of draws") for share, s in _REGIONS.items()
-    ]
+    regions = [Patch(color=shade(s), label=f"{share:.0%} of draws") for share, s in REGIONS.items()]
     handles: list[Any] = regions[::-1] if count > 1 else [Patch(color=shade(0.4), label="draws")]
     if data is not None:
         handles.append(Line2D([], [], color=DATA, marker=".", label="data"))
     if truth is not None:
-        handles.append(Line2D([], [], color="black", linestyle="--", linewidth=1, label="truth"))
+        handles.append(Line2D([], [], label="truth", **_TRUTH))
     return handles

@@ -10,12 +10,10 @@ from matplotlib.ticker import MaxNLocator
 
 from switchflow.arrays import Floats
 from switchflow.plot import figures
-from switchflow.plot.figures import DATA, MODEL, shade
+from switchflow.plot.figures import DATA, MODEL, REGIONS, shade
 from switchflow.sampler.simulated import SimulatedPosterior
 
 _DRAWS, _ACROSS, _MOST_MARKS = 4_000, 4, 200
-# The share of the outputs in each band, and its shade.
-_BANDS = {0.99: 0.15, 0.9: 0.4, 0.5: 0.8}
 
 
 @figures.plain_text()
@@ -50,15 +48,14 @@ def predictive(
             ax.set_xlabel(names[j])
         for ax in axes.flat[len(shown) :]:
             ax.set_axis_off()
-    handles = axes[0, 0].get_legend_handles_labels()[0]
-    figure.legend(handles=handles, loc="outside lower center", ncols=4, frameon=False)
+    figures.legend_below(figure, axes[0, 0])
     figures.set_title(figure, f"Predicted and observed outputs: p = {posterior.p_value:.2g}")
     return figure
 
 
 def _series(ax: Axes, y: Floats, observed: Floats) -> None:
     places = np.arange(y.shape[1])
-    for share, strength in _BANDS.items():
+    for share, strength in REGIONS.items():
         low, high = np.quantile(y, [(1 - share) / 2, (1 + share) / 2], axis=0)
         ax.fill_between(places, low, high, color=shade(strength), lw=0, label=f"{share:.0%}")
     marks = np.tile(places, len(observed)), observed.ravel()

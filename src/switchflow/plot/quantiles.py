@@ -21,6 +21,7 @@ from switchflow.tables.table import listed, require_names
 
 # The share of the draws in each central interval, and its shade.
 _BANDS = {0.95: 0.15, 0.8: 0.35, 0.5: 0.6}
+_LEVELS = np.array([0.5, *((1 + side * share) / 2 for share in _BANDS for side in (-1, 1))])
 _PLACES, _CYCLIC_PLACES = 120, 800
 
 
@@ -65,12 +66,11 @@ def bands(
     contexts = np.tile(held, (len(places), 1))
     contexts[:, k] = places
     own = _own_medians(contexts, columns, k, at or {}, y) if column.labels else []
-    levels = np.array([0.5, *((1 + side * share) / 2 for share in _BANDS for side in (-1, 1))])
     are_labels = [bool(model.targets.columns[j].labels) for j in shown]
     shares = model.marginals(contexts, Request.of(quantiles=0.5)) if any(are_labels) else []
-    quantiles = np.empty((len(contexts), len(levels), 0))
+    quantiles = np.empty((len(contexts), len(_LEVELS), 0))
     if not all(are_labels):
-        quantiles = model.distribution.quantile(levels, contexts)
+        quantiles = model.distribution.quantile(_LEVELS, contexts)
     quantiles[(model.givens.outside(contexts) & model.givens.strict).any(axis=1)] = np.nan
 
     figure, axes = figures.panels(len(shown), 1, (6.4, 1.6 + 2.3 * len(shown)), sharex=True)
@@ -78,28 +78,21 @@ def bands(
     if column.labels:
         dots[:, -1] += np.random.default_rng(0).uniform(-0.25, 0.25, len(dots))
         axes[-1, 0].set_xticks(places, column.labels, rotation=90 * (len(places) > 6))
-        places, quantiles = _as_boxes(places, quantiles)
+        # Each category is a short flat band: two ends, and a gap before the next.
+        places = (places[:, None] + [-0.35, 0.35, np.nan]).ravel()
+    along = np.arange(len(contexts)).repeat(3 if column.labels else 1)
     for ax, j in zip(axes[:, 0], shown, strict=True):
-        ax.set_ylabel(model.target_names[j])
-        if (target := model.targets.columns[j]).labels:
-            _stack(
-                ax,
-                places,
-                np.repeat(shares[j], 3 if column.labels else 1, 0),
-                target,
-                dots[:, [-1, j]],
-            )
-            continue
-        _fill(ax, places, quantiles[:, :, j])
-        if len(dots):
-            style: dict[str, Any] = {"color": DATA, "edgecolors": "black", "linewidths": 0.3}
-            ax.scatter(dots[:, -1], dots[:, j], s=9, label="data", **style)
-        figures.mark_times(ax.yaxis, model.targets.columns[j])
+        target = model.targets.columns[j]
+        ax.set_ylabel(target.name)
+        if target.labels:
+            _stack(ax, places, np.asarray(shares[j])[along], target, dots[:, [-1, j]])
+        else:
+            _fill(ax, places, quantiles[along, :, j], dots[:, [-1, j]])
+            figures.mark_times(ax.yaxis, target)
     axes[-1, 0].set_xlabel(column.name)
     figures.mark_times(axes[-1, 0].xaxis, column)
     if not all(are_labels):
-        handles = axes[are_labels.index(False), 0].get_legend_handles_labels()[0]
-        figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
+        figures.legend_below(figure, axes[are_labels.index(False), 0])
     fixed = [j for j in range(len(columns)) if j != k and j not in own]
     words = [figures.describe_context([columns[j] for j in fixed], held[fixed])]
     words += [f"each one's median {listed([columns[j].name for j in own], 3)}"] * bool(own)
@@ -179,11 +172,6 @@ def _places(column: Given, values: Floats) -> Floats:
     return np.linspace(low, high, _CYCLIC_PLACES if isinstance(column.plain, Calendar) else _PLACES)
 
 
-def _as_boxes(places: Floats, quantiles: Floats) -> tuple[Floats, Floats]:
-    """Each category as a short flat band, and a gap."""
-    return (places[:, None] + [-0.35, 0.35, np.nan]).ravel(), quantiles.repeat(3, axis=0)
-
-
 def _stack(ax: Axes, places: Floats, shares: Floats, target: Target, dots: Floats) -> None:
     """The labels' probabilities, stacked. Above them, a line of ticks for each one's rows."""
     count = figures.count_labels(target)
@@ -196,8 +184,12 @@ def _stack(ax: Axes, places: Floats, shares: Floats, target: Target, dots: Float
     ax.legend(areas[::-1], target.labels[::-1], loc="center left", bbox_to_anchor=(1, 0.5), **style)
 
 
-def _fill(ax: Axes, places: Floats, quantiles: Floats) -> None:
+def _fill(ax: Axes, places: Floats, quantiles: Floats, dots: Floats) -> None:
+    """The bands between the quantiles at `_LEVELS`, the median, and the data."""
     for i, (share, strength) in enumerate(_BANDS.items()):
         low, high = quantiles[:, 1 + 2 * i], quantiles[:, 2 + 2 * i]
         ax.fill_between(places, low, high, color=shade(strength), lw=0, label=f"{share:.0%}")
     ax.plot(places, quantiles[:, 0], color="black", linewidth=1.3, label="median")
+    if len(dots):
+        at, values = dots.T
+        ax.scatter(at, values, s=9, color=DATA, edgecolors="black", linewidths=0.3, label="data")

@@ -52,8 +52,7 @@ def calibration(
         if i % across == 0:
             above.set_ylabel("rows")
             below.set_ylabel("share of rows covered")
-    handles = axes[1, 0].get_legend_handles_labels()[0]
-    figure.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False)
+    figures.legend_below(figure, axes[1, 0])
     figure.suptitle(
         f"Calibration on {result.ranked_rows:,} rows: {'passed' if result.passed else 'failed'}"
     )
