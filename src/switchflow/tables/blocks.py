@@ -1,6 +1,6 @@
 """One file's rows as converted blocks, without the totals at its foot."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from switchflow.arrays import Integers, Mask
 from switchflow.tables.formats.source import RawRows, Source
 from switchflow.tables.meaning import Numbers, Rule, as_written
 from switchflow.tables.table import CellError, Table
-from switchflow.tables.totals import FOOT_ROWS, Totals, claims_total, summary_word
+from switchflow.tables.totals import Totals, summary_word, with_feet
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,6 @@ def read_blocks(
     """The columns that have `rules`, and the `copies` as written, in this share of the parts."""
     names = [*(rule.name for rule in rules), *copies]
     places = dict(zip(names, source.positions(names), strict=True))
-    numeric = [rule for rule in rules if isinstance(rule, Numbers)]
-    totals = Totals(len(numeric))
 
     def converted(rows: RawRows, rules: Sequence[Rule]) -> Block:
         block = Block({}, source.label, rows.numbers)
@@ -69,46 +67,13 @@ def read_blocks(
     if source.is_typed:
         yield from (converted(rows, rules) for rows in blocks)
         return
-    for rows, is_last in _with_end(blocks):
-        foot = max(len(rows) - FOOT_ROWS * is_last, 0)
-        words = [summary_word(rows, row) for row in range(foot, len(rows))]
+    numeric = [rule for rule in rules if isinstance(rule, Numbers)]
+    totals = Totals(len(numeric))
+    for rows, foot in with_feet(blocks):
+        words = [summary_word(rows, row) for row in range(len(rows) - foot, len(rows))]
         # The word "Total" may stand in a column of numbers, until its row is known to stay.
         lenient = [replace(rule, missing=[*rule.missing, *words]) for rule in numeric]
         block = converted(rows, lenient if any(words) else rules)
         values = np.array([block.table[rule.name] for rule in numeric]).reshape(-1, len(rows))
-        totals.add(values[:, :foot])
-        if kept := _without_totals(source, rows, totals.find(values[:, foot:].T, words), words):
+        if kept := totals.removed_from(rows, values, words, source):
             yield converted(kept, rules) if len(kept) < len(rows) or any(words) else block
-
-
-def _without_totals(source: Source, rows: RawRows, fits: list[bool], words: list[str]) -> RawRows:
-    kept = len(rows) - len(fits)
-    if not all(fits):
-        raise ValueError(
-            f"{source.label}: the rows from {rows.numbers[kept]} on mix totals or means with what "
-            f"may be data, notes or other summaries; if none is data, leave them out with "
-            f"--skip-rows {','.join(map(str, rows.numbers[kept:]))}"
-        )
-    for number in rows.numbers[kept:]:
-        source.note(f"{source.label}: row {number} sums up the rows above it, and was left out")
-    # In a short table, "min", "mean" and "max" are the names of its rows.
-    for number, word in zip(rows.numbers[len(rows) - len(words) :], words, strict=True):
-        if not fits and claims_total(word) and len(rows) > FOOT_ROWS:
-            source.note(
-                f"{source.label}: row {number} says {word!r}, but its numbers do not sum up the "
-                f"rows above it, so it was kept; --skip-rows {number} leaves it out"
-            )
-    return rows[:kept] if fits else rows
-
-
-def _with_end(blocks: Iterable[RawRows]) -> Iterator[tuple[RawRows, bool]]:
-    """Each block, and whether it is the last. The last is long enough to hold all the totals."""
-    held = None
-    for rows in blocks:
-        if held is not None and len(rows) <= 2 * FOOT_ROWS and len(held) < 2**17:
-            rows = held.then(rows)
-        elif held is not None:
-            yield held, False
-        held = rows
-    if held is not None:
-        yield held, True

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from switchflow.tables.arrow import from_numpy, matches, to_numpy, to_text, to_t
 from switchflow.tables.dates import TimeFormat
 from switchflow.tables.options import ReadOptions
 from switchflow.tables.spelling import EMPTY_LABELS, is_empty_number, readings, tidy, unguarded
-from switchflow.tables.table import INSTANTS, CellError, Text
+from switchflow.tables.table import INSTANTS, CellError, Text, Times
 
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _MARK_NAMES = {".": "points", ",": "commas"}
@@ -144,10 +144,10 @@ class Dates:
         if not pa.types.is_temporal(cells.type):
             text = to_text(cells).renamed(lambda c: None if tidy(c) in self.missing else c)
             return self.format.read(text, self.name, self.on_stray)
-        times, like = to_times(cells), self.format.read(Text.of([]), self.name)
-        if (times.values.dtype, times.zone is None) != (like.values.dtype, zone is None):
+        times = to_times(cells)
+        if (times.kind in INSTANTS, times.zone is None) != (kind in INSTANTS, zone is None):
             raise CellError(0, self.name, f"{cells.type} differs from an earlier file's {kind}")
-        return replace(like, values=times.values)
+        return Times(times.values, kind, zone)
 
 
 Rule = Numbers | Labels | Dates

@@ -105,7 +105,7 @@ class _Column:
             for cell, count in self.counts.most_common()
             if (label := rule.label(cell)) and usual.setdefault(label, cell) != cell
         }
-        for cell in list(merged)[:1]:
+        if cell := next(iter(merged), ""):
             note(
                 f"column {self.name!r}: {sum(merged.values()):,} of its cells joined a label that "
                 f"differs only in case, spaces or a full stop, as {cell!r} did "

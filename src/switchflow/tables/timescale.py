@@ -77,7 +77,7 @@ class TimeScale:
             column = TimeFormat(self.kind, self.zone).read(column, name, on_stray)
         if not isinstance(column, Times):
             return column
-        if TimeScale(column.kind).is_instant != self.is_instant:
+        if (column.kind in INSTANTS) != self.is_instant:
             raise ValueError(f"column {name!r} must hold {self.kind}s, not {column.kind}s")
         if column.zone and not self.zone:
             problem = "it has a time zone, and the model's column has none: give the local time"

@@ -1,24 +1,38 @@
 """The totals and averages that people add below a table. A word alone never marks one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from switchflow.arrays import Floats
 from switchflow.tables.arrow import matches
-from switchflow.tables.formats.source import RawRows
+from switchflow.tables.formats.source import RawRows, Source
 from switchflow.tables.spelling import tidy
 
-FOOT_ROWS = 8
-"""The most rows of summaries that one table can end with."""
+# The most rows of summaries that one table can end with.
+_FOOT_ROWS = 8
 
 _SUMMARY = re.compile(
-    r"((?P<sum>(grand |sub)?(totals?|sum|summe|gesamt|somme|totale|totaal|suma))"
+    r"(?:(?P<sum>(?:grand |sub)?(?:totals?|sum|summe|gesamt|somme|totale|totaal|suma))"
     r"|(?P<mean>mean|average|avg|mittelwert|moyenne)|median|sd|std|st\.? ?dev|min|max|count)"
-    r"\W*(\(.*\))?",
+    r"\W*(?:\(.*\))?",
     re.IGNORECASE,
 )
+
+
+def with_feet(blocks: Iterable[RawRows]) -> Iterator[tuple[RawRows, int]]:
+    """Each block, and how many of its last rows may be totals. Only the last block has any."""
+    held = None
+    for rows in blocks:
+        # A short block may be the last, which must be long enough to hold all the totals.
+        if held is not None and len(rows) <= 2 * _FOOT_ROWS and len(held) < 2**17:
+            rows = held.then(rows)
+        elif held is not None:
+            yield held, 0
+        held = rows
+    if held is not None:
+        yield held, min(len(held), _FOOT_ROWS)
 
 
 def summary_word(rows: RawRows, row: int) -> str:
@@ -30,11 +44,6 @@ def summary_word(rows: RawRows, row: int) -> str:
     return ""
 
 
-def claims_total(word: str) -> bool:
-    """Whether a `summary_word` says that its row holds sums or means."""
-    return bool((found := _SUMMARY.fullmatch(word)) and (found["sum"] or found["mean"]))
-
-
 class Totals:
     """The sums, counts and ranges of a file's numeric columns so far."""
 
@@ -42,8 +51,37 @@ class Totals:
         self.sums, self.counts = np.zeros(width), np.zeros(width)
         self.lows, self.highs = np.full(width, np.inf), np.full(width, -np.inf)
 
+    def removed_from(
+        self, rows: RawRows, columns: Floats, words: Sequence[str], source: Source
+    ) -> RawRows:
+        """The file's next block without its totals, of which the user is told.
+
+        `columns` are its (columns, rows) numbers, and `words` each `summary_word` of its foot.
+        """
+        foot = len(rows) - len(words)
+        self._add(columns[:, :foot])
+        fits = self._find(columns[:, foot:].T, words)
+        kept = len(rows) - len(fits)
+        if not all(fits):
+            raise ValueError(
+                f"{source.label}: the rows from {rows.numbers[kept]} on mix totals or means with "
+                f"what may be data, notes or other summaries; if none is data, leave them out with "
+                f"--skip-rows {','.join(map(str, rows.numbers[kept:]))}"
+            )
+        for number in rows.numbers[kept:]:
+            source.note(f"{source.label}: row {number} sums up the rows above it, and was left out")
+        # In a short table, "min", "mean" and "max" are the names of its rows.
+        if not fits and len(rows) > _FOOT_ROWS:
+            for number, word in zip(rows.numbers[foot:], words, strict=True):
+                if _claim(word):
+                    source.note(
+                        f"{source.label}: row {number} says {word!r}, but its numbers do not sum "
+                        f"up the rows above it, so it was kept; --skip-rows {number} leaves it out"
+                    )
+        return rows[:kept]
+
     @np.errstate(all="ignore")
-    def add(self, columns: Floats) -> None:
+    def _add(self, columns: Floats) -> None:
         """Take a (columns, rows) array into account."""
         known = np.isfinite(columns)
         self.sums = self.sums + columns.sum(axis=1, where=known)
@@ -52,26 +90,31 @@ class Totals:
         self.highs = np.maximum(self.highs, columns.max(axis=1, where=known, initial=-np.inf))
 
     @np.errstate(all="ignore")
-    def are_in(self, row: Floats, word: str) -> bool:
+    def _are_in(self, row: Floats, word: str) -> bool:
         """Whether a row holds the sums or the means that its word, which may be "", claims."""
-        found, peaks = _SUMMARY.fullmatch(word), np.maximum(self.highs, -self.lows)
-        if found and found["mean"]:
+        claim, peaks = _claim(word), np.maximum(self.highs, -self.lows)
+        if claim == "mean":
             means = _is_rounded(row, self.sums / self.counts)
             return bool(means[np.isfinite(row)].all() and means[self.lows < self.highs].any())
-        if found and found["sum"]:
+        if claim == "sum":
             return bool(_is_rounded(row, self.sums)[(self.counts > 1) & (peaks > 0)].any())
         # With no word for it, chance is ruled out by a sum that lies far beyond its column.
         return bool(((abs(row) > 4 * peaks) & (abs(row / self.sums - 1) < 5e-4)).any())
 
-    def find(self, foot: Floats, words: Sequence[str]) -> list[bool]:
+    def _find(self, foot: Floats, words: Sequence[str]) -> list[bool]:
         """For the rows of a (rows, columns) foot from the first summary on: does each add up?"""
         for first, row in enumerate(foot):
-            fits = list(map(self.are_in, foot[first:], words[first:]))
+            fits = list(map(self._are_in, foot[first:], words[first:]))
             # Summaries such as "Min" may stand above the first that can be recognised.
             if any(fit and all(words[first : first + j]) for j, fit in enumerate(fits)):
                 return fits
-            self.add(row[:, None])
+            self._add(row[:, None])
         return []
+
+
+def _claim(word: str) -> str | None:
+    """Whether a `summary_word` says that its row holds a "sum" or a "mean"."""
+    return found.lastgroup if (found := _SUMMARY.fullmatch(word)) else None
 
 
 def _is_rounded(values: Floats, exact: Floats) -> np.ndarray:

@@ -23,7 +23,6 @@ _DAY_ZERO = datetime(1899, 12, 31)
 
 @dataclass(frozen=True)
 class _SheetLayout(Layout):
-    rows: RawRows | None = None
     sheet: str = ""
     rivals: Sequence[str] = ()
 
@@ -36,11 +35,9 @@ class Workbook(Source):
         if not counts:
             raise ValueError("the sheet is empty, and a hidden one is read only with --sheet")
         best, *others = [name for name in counts if counts[name] == max(counts.values())]
-        rows = self._sheets[best]
-        layout = find_layout(self._top(rows), wanted, self.options)
+        layout = find_layout(self._top(self._sheets[best]), wanted, self.options)
         layout = replace(layout, decimal=layout.decimal or ".")
-        rows = rows[rows.numbers >= layout.start]
-        return _SheetLayout(**vars(layout), rows=rows, sheet=best, rivals=others)
+        return _SheetLayout(**vars(layout), sheet=best, rivals=others)
 
     def _count_in(self, rows: RawRows, wanted: Collection[str]) -> int:
         """The wanted names among a sheet's first rows."""
@@ -94,14 +91,15 @@ class Workbook(Source):
 
     def _read(self, layout: Layout, positions: Sequence[int], share: slice) -> Iterator[RawRows]:
         assert isinstance(layout, _SheetLayout)
-        assert layout.rows is not None
         if layout.rivals:
             self.note(
                 f"{self.label}: only the sheet {layout.sheet!r} was read, though "
                 f"{listed(layout.rivals)} may hold the table; --sheet names another"
             )
-        for start in range(0, len(layout.rows), _BLOCK_ROWS):
-            yield layout.rows[start : start + _BLOCK_ROWS]
+        rows = self._sheets[layout.sheet]
+        rows = rows[rows.numbers >= layout.start]
+        for start in range(0, len(rows), _BLOCK_ROWS):
+            yield rows[start : start + _BLOCK_ROWS]
 
 
 def _with_durations(cells: pa.Array) -> pa.Array:
