@@ -29,12 +29,13 @@ extra_javascript:
   - https://cdnjs.cloudflare.com/ajax/libs/mathjax/3.2.2/es5/tex-chtml.min.js
 nav:
   - index.md
-  - Five ways in:
+  - Ways in:
       - fitting.md
       - joint.md
       - likelihoods.md
       - simulators.md
       - constructing.md
+      - without-data.md
   - Using a model:
       - predicting.md
       - checking.md
@@ -49,7 +50,6 @@ nav:
       - dependent-rows.md
       - table-files.md
       - large-tables.md
-  - without-data.md
   - With other tools:
       - sbi.md
       - pytorch.md
