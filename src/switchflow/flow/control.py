@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike
 from switchflow.arrays import Floats, Integers, finite
 from switchflow.files import PathLike
 from switchflow.flow.model_file import write_model
-from switchflow.kernels.energy import energies
-from switchflow.kernels.pieces import Program, compile_program, flow
+from switchflow.kernels.pieces import Program, compile_program, energies, flow
 from switchflow.kernels.runs import Fused, find_runs, fuse
 from switchflow.kernels.stages import flow_fused
 

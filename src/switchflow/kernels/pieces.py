@@ -18,6 +18,7 @@ from switchflow.kernels.lanes import (
     fma,
     load,
     load_part,
+    multiply,
     relu,
     splat,
     splat_part,
@@ -41,7 +42,8 @@ class SparseRows(NamedTuple):
 class Program(NamedTuple):
     """Pieces as increments: z = a.x + b, then x += u z_+ and log det += s 1{z > 0}.
 
-    In one or two dimensions `planar` also holds each piece as a row (a_0, a_1, u_0, u_1, s).
+    In one or two dimensions `planar` also holds each piece as a row (a_0, a_1, u_0, u_1, s). With
+    `squares`, a piece adds s z_+^2 in place of its log det.
     """
 
     a: SparseRows
@@ -50,6 +52,7 @@ class Program(NamedTuple):
     s: Floats
     dim: int
     planar: Floats
+    squares: bool = False
 
 
 def compile_program(a: Floats, b: Floats, u: Floats, s: Floats) -> Program:
@@ -85,18 +88,23 @@ def flow(program: Program, points: Floats, with_log_det: bool) -> tuple[Floats, 
     return moved, log_det
 
 
+def energies(program: Program, costs: Floats, points: Floats) -> Floats:
+    """For each point, the sum over the pieces of `costs[k]` z_+^2, with z as it enters piece k."""
+    return flow(program._replace(s=costs, planar=program.planar[:0], squares=True), points, True)[1]
+
+
 @kernel
 def flow_rows(program: Program, b: Floats, points: Floats, moved: Floats, log_det: Floats) -> None:
     """Fill `moved`, and `log_det` unless it is empty, using `b` as the pieces' biases."""
     tile = new_tile(program.dim)
     for start in range(0, len(points), WIDTH):
         stop = start + WIDTH
-        read_tile(tile, 0, points[start:stop])
+        read_tile(tile, points[start:stop])
         if len(program.planar):
-            flow_planar_tile(program.planar, b, tile, len(log_det) > 0)
+            _flow_planar_tile(program.planar, b, tile, len(log_det) > 0)
         else:
             _flow_tile(program, b, tile, len(log_det) > 0)
-        write_tile(tile, 0, moved[start:stop], log_det[start:stop])
+        write_tile(tile, moved[start:stop], log_det[start:stop])
 
 
 @kernel
@@ -108,10 +116,10 @@ def new_tile(dim: int) -> Floats:
 
 
 @kernel
-def read_tile(tile: Floats, first: int, points: Floats) -> None:
-    """Copy up to `WIDTH` points into the coordinates from `first` on."""
+def read_tile(tile: Floats, points: Floats) -> None:
+    """Copy up to `WIDTH` points into the first coordinates."""
     for j in range(points.shape[1]):
-        coordinate = tile[(first + j) * WIDTH : (first + j + 1) * WIDTH]
+        coordinate = tile[j * WIDTH : (j + 1) * WIDTH]
         for i in range(len(points)):
             coordinate[i] = points[i, j]
         # Spare lanes would otherwise be moved again and again, and could overflow.
@@ -119,10 +127,10 @@ def read_tile(tile: Floats, first: int, points: Floats) -> None:
 
 
 @kernel
-def write_tile(tile: Floats, first: int, points: Floats, log_det: Floats) -> None:
-    """Copy out the coordinates from `first` on, and the log det."""
+def write_tile(tile: Floats, points: Floats, log_det: Floats) -> None:
+    """Copy out the first coordinates, and the log det."""
     for j in range(points.shape[1]):
-        coordinate = tile[(first + j) * WIDTH :]
+        coordinate = tile[j * WIDTH :]
         for i in range(len(points)):
             points[i, j] = coordinate[i]
     totals = tile[len(tile) - WIDTH :]
@@ -144,12 +152,13 @@ def _flow_tile(program: Program, b: Floats, tile: Floats, with_log_det: bool) ->
             at = u.offsets[entry]
             store(tile, at, fma(u.values[entry], z, load(tile, at)))
         if with_log_det and s[k] != 0.0:
-            log_det = add(log_det, where_positive(z, s[k]))
+            term = multiply(multiply(z, z), s[k]) if program.squares else where_positive(z, s[k])
+            log_det = add(log_det, term)
     store(tile, len(tile) - WIDTH, log_det)
 
 
 @kernel
-def flow_planar_tile(rows: Floats, b: Floats, tile: Floats, with_log_det: bool) -> None:
+def _flow_planar_tile(rows: Floats, b: Floats, tile: Floats, with_log_det: bool) -> None:
     """As `_flow_tile`, with the points held in registers throughout, which is far faster."""
     for part in range(0, WIDTH, PART):
         x, log_det = load_part(tile, part), splat_part(0.0)

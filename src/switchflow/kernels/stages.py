@@ -48,11 +48,11 @@ def _flow_rows(fused: Fused, points: Floats, moved: Floats, log_det: Floats) -> 
         rows = range(first, min(first + _BLOCK, len(points)), WIDTH)
         room[:] = 0.0
         for t, row in enumerate(rows):
-            read_tile(room[t * size : (t + 1) * size], 0, points[row : row + WIDTH])
+            read_tile(room[t * size : (t + 1) * size], points[row : row + WIDTH])
         _flow_block(fused, room[: len(rows) * size], len(log_det) > 0)
         for t, row in enumerate(rows):
             tile = room[t * size : (t + 1) * size]
-            write_tile(tile, 0, moved[row : row + WIDTH], log_det[row : row + WIDTH])
+            write_tile(tile, moved[row : row + WIDTH], log_det[row : row + WIDTH])
 
 
 @kernel

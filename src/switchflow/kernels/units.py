@@ -70,7 +70,7 @@ def conditioned(layout: Units, contexts: Floats, kept: Integers) -> Floats:
     out = aligned_empty(tiles * count * WIDTH, np.float64)
     for t in range(tiles):
         rows = contexts[t * WIDTH : (t + 1) * WIDTH]
-        read_tile(tile, 0, rows)
+        read_tile(tile, rows)
         for p in range(index(len(reads))):
             one, other = units[p + p], units[p + p + index(1)]
             for part in range(index(0), index(len(rows)), index(PART)):
