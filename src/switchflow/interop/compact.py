@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from switchflow.arrays import Floats, Integers
 from switchflow.flow.conditional import ConditionalControl
@@ -31,25 +30,16 @@ class Submatrix:
 
 @dataclass(frozen=True)
 class Compact:
-    """Piece k's bias is raised by row `offset[k]` of `mixing` @ sources, which has one entry.
-
-    The sources are the features in `copied`, and then the columns of features @ `coupling`.
-    """
+    """The layers, and the sources of its `sharing`: the `copied` features, then the mixed ones."""
 
     layers: list[Submatrix]
     coupling: Submatrix
     copied: Submatrix
-    mixing: sparse.csr_array
-    offset: Integers
 
     @classmethod
     def of(cls, flow: ConditionalControl) -> "Compact":
-        offset, factor, source, copied, mixed = flow.sharing
+        *_, copied, mixed = flow.sharing
         sizes = [flow.context_dim, *(len(layer.bias) for layer in flow.layers)]
         is_copied = np.isin(np.arange(len(mixed)), copied)[:, None].astype(np.float64)
-        shape = len(source), len(copied) + mixed.shape[1]
-        mixing = sparse.csr_array((factor, source, np.arange(len(source) + 1)), shape)
         layers = [Submatrix.of(layer.weight, sizes) for layer in flow.layers]
-        return cls(
-            layers, Submatrix.of(mixed, sizes), Submatrix.of(is_copied, sizes), mixing, offset
-        )
+        return cls(layers, Submatrix.of(mixed, sizes), Submatrix.of(is_copied, sizes))

@@ -151,7 +151,7 @@ def _moved(flow: ConditionalControl, x: Value, contexts: list[Value]) -> Value:
         parts.append(_activated(layer, levels))
     mixed = _affine(compact.coupling, np.zeros(compact.coupling.values.shape[1]), parts, ones)
     sources = xp.concat([*_read(compact.copied, parts), mixed])
-    offsets = xp.take(sources, compact.mixing.indices) * compact.mixing.data[:, None]
+    offsets = xp.take(sources, flow.sharing.source) * flow.sharing.factor[:, None]
 
     # Two pieces at a time, since ONNX Runtime copies the points in each product. The second sees
     # the first one's motion through their overlap a'.u, and a spare one at the end moves nothing.
@@ -164,7 +164,7 @@ def _moved(flow: ConditionalControl, x: Value, contexts: list[Value]) -> Value:
     # A first coordinate that stays 1 carries the biases.
     planes = _in_pairs(np.column_stack([pieces.b, pieces.a]))
     motions = _in_pairs(np.pad(pieces.increments, ((0, 0), (1, 0)))).swapaxes(1, 2).copy()
-    overlaps, places = np.tril(planes @ motions, -1), whole(_in_pairs(compact.offset))
+    overlaps, places = np.tril(planes @ motions, -1), whole(_in_pairs(flow.sharing.offset))
     inputs = xp.concat([ones, x]), planes, overlaps, motions, places
     end = xp.op("Scan", *inputs, body=step.finish(moved), num_scan_inputs=4)
     return xp.take(end, range(1, pieces.dim + 1))

@@ -12,7 +12,8 @@ from switchflow.arrays import Floats, Integers, Mask
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control
 from switchflow.interop.compact import Compact, Submatrix
-from switchflow.interop.torch.moving import Offsets, Pieces, activate, array, move, precise
+from switchflow.interop.torch.moving import Pieces, activate, array, move, precise
+from switchflow.kernels.autograd import Mixing
 from switchflow.train.hyperparameters import SHARING, Hyperparameters
 from switchflow.train.network import Network
 
@@ -56,9 +57,10 @@ class Weights(nn.Module):
         # Not buffers, which `float()` would round: some biases are small differences of large ones.
         self._first = {name: torch.tensor(values) for name, values in first.items()}
         self._units = {name: torch.tensor(units[name]) for name in first if spare is not None}
-        slots = _slots(compact.offset)
+        offset, factor, source, *_ = self._sharing = to_noise.sharing
+        slots = _slots(offset)
         self._slots = torch.from_numpy(slots.ravel())
-        self._mixing = compact.mixing[compact.offset[slots[:, 0]]]
+        self._mixing = Mixing(factor[offset[slots[:, 0]]], source[offset[slots[:, 0]]])
         self._sharpness = torch.from_numpy(np.where(_seamless(to_noise), _SHARP, 1.0))
         self.changes = nn.ParameterDict(
             {name: nn.Parameter(torch.zeros(unit.shape)) for name, unit in self._units.items()}
@@ -71,8 +73,8 @@ class Weights(nn.Module):
         padded = (torch.cat([v, v.new_zeros(1, *v.shape[1:])]) for v in arrays)
         pieces = Pieces(*(v.index_select(0, self._slots) for v in padded))
         parts = [self._sources(values, part) for part in contexts.split(_CONTEXTS_AT_ONCE)]
-        offsets = Offsets(torch.cat(parts), self._mixing if to_noise else self._mixing[::-1])
-        pieces = pieces if to_noise else pieces.reversed()
+        mixing = self._mixing if to_noise else Mixing._make(v[::-1].copy() for v in self._mixing)
+        pieces, offsets = pieces if to_noise else pieces.reversed(), (torch.cat(parts), mixing)
         return partial(move, pieces=pieces, offsets=offsets, smoothing=smoothing)
 
     def control(self) -> ConditionalControl:
@@ -89,7 +91,8 @@ class Weights(nn.Module):
         compact, pieces = self._compact, Control(values["w"], values["a"], values["b"])
         mixed = _full(values["coupling"], compact.coupling.rows, known)
         sources = np.hstack([np.equal.outer(np.arange(known), compact.copied.rows), mixed])
-        coupling = np.ascontiguousarray(sources @ compact.mixing[compact.offset].T)
+        offset, factor, source, *_ = self._sharing
+        coupling = sources.take(source[offset], axis=1) * factor[offset]
         return ConditionalControl(pieces, coupling, tuple(layers))
 
     def _sources(self, values: dict[str, Tensor], contexts: Tensor) -> Tensor:
@@ -132,10 +135,10 @@ def _units(
     for depth, (block, speed) in enumerate(zip(compact.layers, layer_paces, strict=True)):
         units[f"weight{depth}"] = speed * _UNIT * (block.values != 0)
         units[f"bias{depth}"] = np.full(block.values.shape[1], speed * _UNIT)
-    mixed = compact.coupling.values
-    by_source = np.zeros(compact.mixing.shape[1])
-    np.maximum.at(by_source, compact.mixing.indices[compact.offset], pace)
-    return units | {"coupling": _UNIT * (mixed != 0) * by_source[len(compact.copied.rows) :]}
+    (offset, _, source, copied, _), mixed = flow.sharing, compact.coupling.values
+    by_source = np.zeros(len(copied) + mixed.shape[1])
+    np.maximum.at(by_source, source[offset], pace)
+    return units | {"coupling": _UNIT * (mixed != 0) * by_source[len(copied) :]}
 
 
 def _slots(offset: Integers) -> Integers:

@@ -5,6 +5,7 @@ Parameters are floats, or (k, 1) arrays that stand for k columns at once.
 """
 
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, Protocol
 
 import numpy as np
@@ -170,7 +171,10 @@ class SoftLogit:
 
 @dataclass(frozen=True)
 class LogTails:
-    """The identity from `low` to `high` and a logarithm beyond, which draws outliers in."""
+    """The identity from `low` to `high` and a logarithm beyond, which draws outliers in.
+
+    Most batches lie within. A library can see that, though a graph that is being built cannot.
+    """
 
     low: float
     high: float
@@ -178,7 +182,7 @@ class LogTails:
 
     def forward(self, xp: Any, x: Array) -> Array:
         inside = xp.clip(x, self.low, self.high)
-        if xp is np and (inside == x).all():
+        if isinstance(xp, ModuleType) and (inside == x).all():
             return x
         beyond = xp.clip(x - inside, -_HUGE, _HUGE)
         return inside + self.scale * hyperbolic(xp).asinh(beyond / self.scale)
@@ -188,7 +192,7 @@ class LogTails:
 
     def inverse(self, xp: Any, u: Array) -> Array:
         inside = xp.clip(u, self.low, self.high)
-        if xp is np and (inside == u).all():
+        if isinstance(xp, ModuleType) and (inside == u).all():
             return u
         return inside + Asinh(0.0, self.scale).inverse(xp, (u - inside) / self.scale)
 
@@ -212,7 +216,8 @@ class Reach:
         return self._tails.inverse(xp, x)
 
     def log_slope(self, xp: Any, x: Array) -> Array:
-        return -self._tails.log_slope(xp, self.forward(xp, x))
+        beyond = (x - xp.clip(x, self.low, self.high)) / self.scale
+        return xp.log(xp.cosh(xp.clip(beyond, -_MAX_EXPONENT, _MAX_EXPONENT)))
 
     def inverse(self, xp: Any, u: Array) -> Array:
         return self._tails.forward(xp, u)
