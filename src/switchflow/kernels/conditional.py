@@ -30,7 +30,7 @@ def flow_at(
     start, owner = 0, -1
     while start < len(owners):
         own = owners[start : start + WIDTH]
-        alike = _leading(own, 0)
+        alike = leading(own, 0)
         b, first = pairs.biases, own[0] // lanes * count * lanes + own[0] % lanes
         if alike == len(own) or alike * (len(b) + _PIECES_PER_GATHER * count) > WIDTH * len(b):
             if owner != own[0]:
@@ -39,7 +39,7 @@ def flow_at(
                     offset = flat[index(first) + pair.columns[k & 1] * index(lanes)]
                     raised[k] = pair.factors[k & 1] * offset + b[k]
             owner, own, b, by_lane = own[0], own[:alike], raised, gathered[:0]
-        elif lanes == WIDTH and own[0] % WIDTH == 0 and _leading(own, 1) == len(own):
+        elif lanes == WIDTH and own[0] % WIDTH == 0 and leading(own, 1) == len(own):
             by_lane = flat[first : first + count * WIDTH]
         else:
             for i in range(WIDTH):
@@ -87,7 +87,7 @@ def _copy(source: Floats, target: Floats, count: int) -> None:
 
 
 @inner
-def _leading(owners: Integers, step: int) -> int:
+def leading(owners: Integers, step: int) -> int:
     """How many of the first owners go up in that step."""
     for i in range(len(owners)):
         if owners[i] != owners[0] + i * step:

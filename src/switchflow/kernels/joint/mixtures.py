@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from switchflow.kernels.conditional import leading
 from switchflow.kernels.jit import inner, kernel
 
 Array = np.ndarray
@@ -28,6 +29,8 @@ _MOST_LOG_RATE = 7.0
 # Beyond this t a component has no mass, and beyond this mean log rate a mixture counts as sharp.
 _FAR, _SHARP = 12.0, 1.2
 _TILE = 64
+# With this many values at one context, working out each tail once beats a search for each.
+_MANY = 128
 
 
 @inner
@@ -138,21 +141,48 @@ def tails_around(laws: Mixtures, rows: Array, knots: Array, sought: Array, tails
     Unless `sought` is empty, each knot is first set to the last one that is not past that tail.
     """
     parts = np.empty((3, laws.outputs.shape[1] // 3 + 1, _TILE))
-    room, found = np.empty((4, _TILE)), np.empty(_TILE)
-    for first in range(0, len(rows), _TILE):
-        own = knots[first : first + _TILE]
+    room, tables, first = np.empty((4, _TILE)), np.empty(2 * STEPS + _TILE), 0
+    block = np.arange(-STEPS, _TILE - STEPS)
+    while first < len(rows):
+        stop = first + (leading(rows[first:], 0) if len(sought) else 0)
+        table = tables if stop - first >= _MANY else tables[:0]
+        stop = stop if len(table) else min(first + _TILE, len(rows))
+        own, found, table[:] = knots[first:stop], tails[0, first:stop], np.nan
         _unpack(laws, rows[first : first + _TILE], parts, room[0])
         stride = STEPS if len(sought) else 0
         for i in range(len(own) if stride else 0):
             own[i] = -STEPS
         while stride:
-            _tails(parts, laws.smooth, own, stride, room, found)
+            _looked_up(table, block, parts, laws.smooth, own, stride, room, found)
             for i in range(len(own)):
                 tail, goal = found[i], sought[np.uint64(first + i)]
                 own[i] += stride * ((tail <= goal) if (tail > 0) == (goal > 0) else (tail > 0))
             stride //= 2
         for side in range(2):
-            _tails(parts, laws.smooth, own, side, room, tails[side, first:])
+            _looked_up(table, block, parts, laws.smooth, own, side, room, tails[side, first:])
+        first = stop
+
+
+@inner
+def _looked_up(
+    table: Array,
+    block: Array,
+    parts: Array,
+    smooth: Array,
+    knots: Array,
+    ahead: int,
+    room: Array,
+    out: Array,
+) -> None:
+    """`_tails`; or, if there is a `table` of one mixture's, from there. It fills block by block."""
+    if not len(table):
+        _tails(parts, smooth, knots, ahead, room, out)
+    for i in range(len(knots) if len(table) else 0):
+        at = knots[i] + ahead + STEPS
+        if np.isnan(table[at]):
+            start = at - at % _TILE
+            _tails(parts, smooth, block[: len(smooth) - start], start, room, table[start:])
+        out[i] = table[at]
 
 
 @inner
