@@ -18,6 +18,7 @@ from switchflow.kernels.threads import for_each_chunk
 from switchflow.sampler.distribution import Distribution
 from switchflow.sampler.encodings.sides import ContextColumns
 from switchflow.sampler.noise import BLOCK
+from switchflow.sampler.summary import in_chunks
 from switchflow.tables.table import listed
 
 MOST_COMBINATIONS = 512
@@ -84,15 +85,8 @@ class Chain(Distribution):
 
     def shares(self, y: Floats) -> list[Floats]:
         """For each label, the (m, labels) probabilities whatever the other targets are."""
-        found = [np.empty((len(y), factor.flow.pieces.dim)) for factor in self.factors]
-        paths = min(prod(own.shape[1] for own in found[:-1]), MOST_COMBINATIONS)
-
-        def work(start: int, stop: int) -> None:
-            for own, part in zip(found, self._shares(y[start:stop]), strict=True):
-                own[start:stop] = part
-
-        for_each_chunk(work, len(y), max(self._chunk(True) // paths, 1))
-        return found
+        paths = min(prod(f.flow.pieces.dim for f in self.factors[:-1]), MOST_COMBINATIONS)
+        return in_chunks(self._shares, y, self._chunk(True) // paths)
 
     def _shares(self, y: Floats) -> list[Floats]:
         """Each context has some paths through the labels: all, or else a systematic sample."""
@@ -105,13 +99,14 @@ class Chain(Distribution):
             found.append(steps.sum(axis=1))
             if factor is self.factors[-1]:
                 break
-            steps = steps.reshape(len(y), -1)
+            steps = steps.reshape(len(y), chances.shape[1] * count)
             if steps.shape[1] <= MOST_COMBINATIONS:
                 chosen, chances = np.indices(steps.shape)[1], steps
             else:
                 levels = (np.arange(MOST_COMBINATIONS) + 0.5) / MOST_COMBINATIONS
-                chosen = np.array([row[:-1].searchsorted(levels) for row in steps.cumsum(axis=1)])
-                chances = np.full(chosen.shape, 1 / MOST_COMBINATIONS)
+                chances = np.full((len(y), MOST_COMBINATIONS), 1 / MOST_COMBINATIONS)
+                places = [row[:-1].searchsorted(levels) for row in steps.cumsum(axis=1)]
+                chosen = np.array(places, np.int64).reshape(chances.shape)
             paths, codes = np.divmod(chosen, count)
             owners = np.take_along_axis(owners, paths, axis=1)
             tree = _Branches(tree.y, owners.ravel()).by(codes.ravel(), count)

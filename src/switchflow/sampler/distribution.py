@@ -65,20 +65,20 @@ class Distribution:
 
         Its first row takes the noise of draw number `first`.
         """
-        return self._push(
-            lambda a, b: noise(self.base, entropy, self.dim, first + a, first + b),
-            y,
-            n,
-            start,
-            stop,
-        )
+
+        def source(a: int, b: int) -> Floats:
+            return noise(self.base, entropy, self.dim, first + a, first + b)
+
+        return self._push(source, y, n, start, np.empty((stop - start, self.dim)))
 
     def push(self, z: Floats, y: Floats) -> Floats:
-        """The (m, n, d) images of the same n noise points at each of m contexts."""
-        n = len(z)
-        ring = np.tile(z.T, 2 + min(BLOCK, len(y) * n) // max(n, 1)).T
-        long = self._push(lambda a, b: ring[a % n :][: b - a], y, n, 0, len(y) * n)
-        return long.reshape(len(y), n, self.dim)
+        """The (m, n, d) images of n noise points at each of m contexts, contiguous along the n."""
+        n, out = len(z), np.empty((len(y) * len(z), self.dim), order="F")
+
+        def source(a: int, b: int) -> Floats:
+            return np.tile(z.T, (b - 1) // n - a // n + 1).T[a % n :][: b - a]
+
+        return self._push(source, y, n, 0, out).reshape(len(y), n, self.dim)
 
     def log_prob(self, x: Floats, y: Floats) -> Floats:
         """The log density of each row, or the log of its bin's mass over the grid's step."""
@@ -88,7 +88,7 @@ class Distribution:
         """P(X_j <= x_j | y) for each row and target."""
         if self.dim == 1:
             return _by_chunk(self._exact_cdf, x, y, np.empty_like(x), self._chunk(len(y) > 1))
-        z = self._marginal_noise()
+        z = _marginal_noise(self.base, self.dim)
         if len(y) == 1:
             ordered = np.sort(self.push(z, y)[0].T)
             ranks = [
@@ -107,7 +107,10 @@ class Distribution:
             return _by_chunk(lambda y, _: self._folded_quantiles(levels, y), y, y, out, rows)
         if self.dim == 1:
             return self.unfolded_quantile(q, y)
-        z, ranks = self._marginal_noise(), np.ceil(q * MARGINAL_DRAWS).astype(np.int64) - 1
+        z, ranks = (
+            _marginal_noise(self.base, self.dim),
+            np.ceil(q * MARGINAL_DRAWS).astype(np.int64) - 1,
+        )
         out = np.empty((len(y), len(q), self.dim))
         return _by_chunk(lambda y, _: np.sort(self.push(z, y), axis=1)[:, ranks], y, y, out, 8)
 
@@ -130,19 +133,17 @@ class Distribution:
         return _by_chunk(share, y, y, np.empty(len(y)), self._chunk(True))
 
     def _push(
-        self, source: Callable[[int, int], Floats], y: Floats, n: int, start: int, stop: int
+        self, source: Callable[[int, int], Floats], y: Floats, n: int, start: int, out: Floats
     ) -> Floats:
-        draws = np.empty((stop - start, self.dim))
-
         def work(begin: int, end: int) -> None:
             a, b = start + begin, start + end
             rows = range(a // n, (b - 1) // n + 1)
             edges = np.arange(rows.start, rows.stop + 1) * n - a
             edges[0], edges[-1] = 0, b - a
-            self.decoded(source(a, b), y[rows.start : rows.stop], edges, draws[begin:end])
+            self.decoded(source(a, b), y[rows.start : rows.stop], edges, out[begin:end])
 
-        for_each_chunk(work, stop - start, self._chunk(len(y) > 1 and n < 32))
-        return draws
+        for_each_chunk(work, len(out), self._chunk(len(y) > 1 and n < 32))
+        return out
 
     def decoded(self, z: Floats, y: Floats, edges: Integers, out: Floats) -> None:
         """Write the draws of some noise to `out`. Context i has `z[edges[i]:edges[i + 1]]`."""
@@ -151,8 +152,10 @@ class Distribution:
         self.targets.decode(u, out, self._for_rows(contexts, np.diff(edges)))
 
     def _chunk(self, many_contexts: bool) -> int:
-        """Rows in one thread's chunk: few enough that their encoded contexts stay in the cache."""
-        return BLOCK // 8 if many_contexts and self.givens.width > 32 else BLOCK
+        """Rows in one thread's chunk: few enough for the cache, yet worth the calls in Python."""
+        if many_contexts:
+            return BLOCK // 8 if self.givens.width > 32 else BLOCK
+        return BLOCK * max(round(8 / self.dim), 1)
 
     def _log_density(
         self, x: Floats, contexts: Floats, repeats: int = 1, fraction: Floats | float = 0.5
@@ -255,8 +258,10 @@ class Distribution:
             )
         return ends[0], ends[1]
 
-    def _marginal_noise(self) -> Floats:
-        return self.base.quantile(even_points(MARGINAL_DRAWS, self.dim))
+
+@cache
+def _marginal_noise(base: Base, dim: int) -> Floats:
+    return np.asfortranarray(base.quantile(even_points(MARGINAL_DRAWS, dim)))
 
 
 def _without_nan(scores: Floats) -> Floats:

@@ -1,19 +1,17 @@
 """Each target's mean, sd and quantiles at many contexts, from the same few points of noise."""
 
-from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
 
 from switchflow.arrays import Floats
-from switchflow.kernels.threads import in_threads
 from switchflow.sampler.distribution import Distribution, even_points
 from switchflow.sampler.encodings.bins import Levels
 from switchflow.sampler.encodings.periodic import PeriodicTarget
 from switchflow.sampler.noise import Base, Normal
-from switchflow.sampler.summary import Marginal, Request, marginal_of
+from switchflow.sampler.summary import Marginal, Request, in_chunks, marginal_of
 
-_VALUES_AT_ONCE = 2**16
+_VALUES_AT_ONCE = 2**18
 # Draws that span fewer steps of a grid than this leave too much of its moments to chance.
 _FEW_STEPS = 12
 # A fold is ignored where it moves less than this share of the mass beyond the outermost level.
@@ -41,25 +39,14 @@ def _from_draws(model: Distribution, y: Floats, request: Request) -> list[Margin
     is_countable = model.dim == 1 and not isinstance(columns[0], PeriodicTarget)
 
     def of_chunk(y: Floats) -> list[Marginal]:
-        draws, edges = np.empty((model.dim, len(y), len(z))), np.arange(len(y) + 1) * len(z)
-        if len(y):
-            model.decoded(np.tile(z.T, len(y)).T, y, edges, draws.reshape(model.dim, -1).T)
+        draws = model.push(z, y).transpose(2, 0, 1)
         pairs = zip(columns, draws, strict=True)
         found = [marginal_of(c, values, request.levels) for c, values in pairs if not c.labels]
         if is_countable and columns[0].bins and request.moments:
             _count_masses(model, y, draws[0], found[0])
         return found
 
-    return in_chunks(of_chunk, y, max(_VALUES_AT_ONCE // z.size, 1))
-
-
-def in_chunks(work: Callable[[Floats], Sequence[Marginal]], y: Floats, size: int) -> list[Marginal]:
-    """`work` on that many contexts at a time, on all threads."""
-    parts = in_threads(work, [y[start : start + size] for start in range(0, max(len(y), 1), size)])
-    return [
-        Marginal._make(map(np.concatenate, zip(*own, strict=True)))
-        for own in zip(*parts, strict=True)
-    ]
+    return in_chunks(of_chunk, y, _VALUES_AT_ONCE // z.size)
 
 
 @cache

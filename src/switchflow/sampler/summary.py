@@ -1,6 +1,6 @@
 """The summary of each target, for every kind of model: what is asked, worked out and returned."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from switchflow.arrays import Floats, Mask, finite, whole_number
+from switchflow.kernels.threads import in_threads
 from switchflow.sampler.encodings.columns import Target
 from switchflow.sampler.encodings.folds import remainder
 from switchflow.sampler.encodings.periodic import PeriodicTarget
@@ -107,6 +108,18 @@ def read_levels(levels: Any, argument: str) -> Floats:
             f"{argument} must be a level or a list of levels strictly within 0 to 1, not {levels}"
         )
     return levels
+
+
+def in_chunks(work: Callable[[Floats], Marginals], y: Floats, size: int) -> list[Any]:
+    """`work` on that many contexts at a time, or on one, on all threads."""
+    size = max(size, 1)
+    parts = in_threads(work, [y[start : start + size] for start in range(0, max(len(y), 1), size)])
+    return [
+        Marginal._make(map(np.concatenate, zip(*own, strict=True)))
+        if isinstance(own[0], Marginal)
+        else np.concatenate(own)
+        for own in zip(*parts, strict=True)
+    ]
 
 
 def marginal_of(

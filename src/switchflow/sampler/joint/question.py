@@ -10,7 +10,6 @@ import numpy as np
 
 from switchflow.arrays import Floats, Mask
 from switchflow.flow.control import Control
-from switchflow.kernels.threads import in_threads
 from switchflow.sampler.encodings.bijections import Asinh
 from switchflow.sampler.encodings.columns import NEW_LABEL, Category, Given, Number, Target
 from switchflow.sampler.encodings.incomplete import FEW_GAPS, Incomplete
@@ -21,7 +20,7 @@ from switchflow.sampler.joint.chain import Chain
 from switchflow.sampler.joint.conditionals import Profiles, Shares
 from switchflow.sampler.noise import Normal
 from switchflow.sampler.sampler import Sampler
-from switchflow.sampler.summary import Marginal, Marginals, Request, marginal_of
+from switchflow.sampler.summary import Marginal, Marginals, Request, in_chunks, marginal_of
 from switchflow.tables.frames import make_frame
 from switchflow.tables.table import DataWarning
 
@@ -119,16 +118,16 @@ class _Conditional:
         return np.where(values[:, [j]] == EXEMPT, np.nan, found)
 
     def quantile(self, q: Floats, y: Floats) -> Floats:
-        out = np.full((len(y), len(q), len(self.asked)), np.nan)
+        def work(y: Floats) -> Marginals:
+            values, laws = self.laws(y)
+            return [
+                self.quantiles(law, j, q, values)
+                if isinstance(law, Profiles)
+                else np.full((len(y), len(q)), np.nan)
+                for j, law in zip(self.asked, laws, strict=True)
+            ]
 
-        def work(rows: slice) -> None:
-            values, laws = self.laws(y[rows])
-            for k, (j, law) in enumerate(zip(self.asked, laws, strict=True)):
-                if isinstance(law, Profiles):
-                    out[rows, :, k] = self.quantiles(law, j, q, values)
-
-        in_threads(work, _chunks(len(y), len(q)))
-        return out
+        return np.stack(in_chunks(work, y, _contexts_at_once(len(q))), axis=2)
 
 
 class Question(Sampler):
@@ -166,21 +165,19 @@ class Question(Sampler):
         own, count = self.distribution, request.count(1) * request.moments
         levels = np.r_[(np.arange(count) + 0.5) / max(count, 1), request.levels]
 
-        def work(rows: slice) -> list[Any]:
-            (values, laws), found = own.laws(y[rows]), []
+        def work(y: Floats) -> Marginals:
+            (values, laws), found = own.laws(y), list[Any]()
             for j, column, law in zip(own.asked, self.targets.columns, laws, strict=True):
                 if isinstance(law, Shares):
                     shares = own.chain.allowed(law, j, values).shares
-                    found.append([np.where(values[:, [j]] == EXEMPT, np.nan, shares)])
+                    found.append(np.where(values[:, [j]] == EXEMPT, np.nan, shares))
                     continue
                 draws = own.quantiles(law, j, levels, values)
                 moments = marginal_of(column, draws[:, : count or None], request.levels)[:2]
-                found.append([*moments, draws[:, count:]])
+                found.append(Marginal(*moments, draws[:, count:]))
             return found
 
-        parts = in_threads(work, _chunks(len(y), len(levels)))
-        joined = [[*map(np.concatenate, zip(*p, strict=True))] for p in zip(*parts, strict=True)]
-        return [Marginal(*each) if len(each) > 1 else each[0] for each in joined]
+        return in_chunks(work, y, _contexts_at_once(len(levels)))
 
     def control_at(self, given: Any = None) -> Control:
         """The control that takes normal noise to the one target's scores, at one context."""
@@ -204,6 +201,5 @@ class Question(Sampler):
         return super()._library_for(given) or super()._library_for(None)
 
 
-def _chunks(rows: int, levels: int) -> list[slice]:
-    size = max(min(_VALUES_AT_ONCE // max(levels, 1), 2**11), 1)
-    return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
+def _contexts_at_once(levels: int) -> int:
+    return min(_VALUES_AT_ONCE // max(levels, 1), 2**11)
