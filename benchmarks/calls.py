@@ -63,6 +63,8 @@ def fitted(name: str) -> tuple[Any, float]:
         return timed(sf.fit_joint, table(10_000))
     if name == "posterior":
         return timed(sf.from_likelihood, lambda x: -abs(x**2 - 1).sum(axis=1), [stats.norm()] * 5)
+    if name == "simulated":
+        return timed(sf.infer, lambda x, rng: rng.normal(x**2, 0.5), [stats.norm()] * 5, np.ones(5))
     return timed(
         sf.fit, *pairs(name, 10_000), bounds={"share": (0, 1)} if "share" in name else None
     )
@@ -111,6 +113,15 @@ def posterior() -> Calls:
         "`sample`": lambda n: partial(model.sample, n),
         "`log_prob`": lambda n: partial(model.log_prob, points(n, 5)),
         "`cdf`": lambda n: partial(model.cdf, points(n, 5)),
+    }
+
+
+def simulated() -> Calls:
+    model = fitted("simulated")[0]
+    return {
+        "`sample`": lambda n: partial(model.sample, n),
+        "`log_prob`": lambda n: partial(model.log_prob, points(n, 5)),
+        "`predictive`": lambda n: partial(model.predictive, n),
     }
 
 
@@ -193,7 +204,8 @@ def commands() -> Calls:
 
 def once() -> Figures:
     model, name = fitted("three numbers")[0], "three numbers"
-    figures = {f"Fitting {each}": fitted(each)[1] for each in (*TARGETS, "joint", "posterior")}
+    models = *TARGETS, "joint", "posterior", "simulated"
+    figures = {f"Fitting {each}": fitted(each)[1] for each in models}
     path = Path(_folder().name, "model.npz")
     calls = {"`save`": partial(model.save, path), "`load`": partial(sf.load, path)}
     calls["`load` and a first draw"] = lambda: sf.load(path).sample(1, np.zeros(8))
@@ -224,7 +236,7 @@ def across_sizes(prepare: Callable[[int], Call], is_command: bool) -> Figures:
 
 
 GROUPS = {name: partial(sampler, name) for name in TARGETS}
-GROUPS |= {group.__name__: group for group in (joint, posterior, control, adapters, commands)}
+GROUPS |= {g.__name__: g for g in (joint, posterior, simulated, control, adapters, commands)}
 
 
 def measure(of: str) -> Figures:
