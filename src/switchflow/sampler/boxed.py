@@ -38,24 +38,26 @@ class BoxSampler(Sampler):
             flow = GriddedControl(flow.pieces, flow.coupling, flow.layers, axes)
         super().__init__(flow, targets, givens, base, record)
         if record["refused"]:
-            self.givens = _PartialGivens(givens, nodes, record["refused"])
+            self.givens = PartialGivens(givens, nodes, record["refused"])
         self.distribution = replace(self.distribution, givens=self.givens)
 
 
-class _PartialGivens(ContextColumns):
+class PartialGivens(ContextColumns):
+    """Columns on a grid with those `inner` nodes, only some of whose cells are `served`."""
+
     def __init__(self, columns: Sequence[Given], nodes: list[Floats], refused: list[int]) -> None:
         super().__init__(columns)
-        self._inner = [axis[1:-1] for axis in nodes]
-        self._served = np.ones([len(axis) - 1 for axis in nodes], dtype=bool)
-        if not 0 <= min(refused) <= max(refused) < self._served.size:
+        self.inner = [axis[1:-1] for axis in nodes]
+        self.served = np.ones([len(axis) - 1 for axis in nodes], dtype=bool)
+        if not 0 <= min(refused) <= max(refused) < self.served.size:
             raise ValueError("the refused cells do not match the context columns")
-        self._served.flat[refused] = False
+        self.served.flat[refused] = False
 
     def outside(self, y: Floats) -> Mask:
         # A context on a face between cells belongs to both.
         cells = [
             (np.searchsorted(inner, values, "left"), np.searchsorted(inner, values, "right"))
-            for inner, values in zip(self._inner, y.T, strict=True)
+            for inner, values in zip(self.inner, y.T, strict=True)
         ]
-        served = np.any([self._served[cell] for cell in product(*cells)], axis=0)
+        served = np.any([self.served[cell] for cell in product(*cells)], axis=0)
         return super().outside(y) | (~served & np.isfinite(y).all(axis=1))[:, None]

@@ -52,13 +52,11 @@ class Distribution:
         """Which values lie beyond a limit that was inferred."""
         if not self.targets.has_inferred_limit:
             return np.zeros(x.shape, dtype=bool)
-        return _by_chunk(
-            lambda x, y: self.targets.support(x, self._contexts_if_read(y)).broken,
-            *(x, y, np.empty(x.shape, dtype=bool), BLOCK),
-        )
+        return _by_chunk(self._broken, x, y, np.empty(x.shape, dtype=bool), BLOCK)
 
-    def _contexts_if_read(self, y: Floats) -> Floats | None:
-        return self.contexts(y) if self.targets.reads_context else None
+    def _broken(self, x: Floats, y: Floats) -> Mask:
+        contexts = self.contexts(y) if self.targets.reads_context else None
+        return self.targets.support(x, contexts).broken
 
     def draw(self, y: Floats, n: int, entropy: int, first: int, start: int, stop: int) -> Floats:
         """Rows `start` to `stop` of the long table that has n draws for each context.
@@ -107,11 +105,8 @@ class Distribution:
             return _by_chunk(lambda y, _: self._folded_quantiles(levels, y), y, y, out, rows)
         if self.dim == 1:
             return self.unfolded_quantile(q, y)
-        z, ranks = (
-            _marginal_noise(self.base, self.dim),
-            np.ceil(q * MARGINAL_DRAWS).astype(np.int64) - 1,
-        )
-        out = np.empty((len(y), len(q), self.dim))
+        z, out = _marginal_noise(self.base, self.dim), np.empty((len(y), len(q), self.dim))
+        ranks = np.ceil(q * MARGINAL_DRAWS).astype(np.int64) - 1
         return _by_chunk(lambda y, _: np.sort(self.push(z, y), axis=1)[:, ranks], y, y, out, 8)
 
     def unfolded_quantile(self, q: Floats, y: Floats) -> Floats:

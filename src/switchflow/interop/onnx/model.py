@@ -20,7 +20,7 @@ from switchflow.flow.control import Control
 from switchflow.flow.layers import Layer
 from switchflow.interop.compact import Compact, Submatrix
 from switchflow.interop.onnx.graph import Graph, Value, whole
-from switchflow.sampler.boxed import BoxSampler
+from switchflow.sampler.boxed import PartialGivens
 from switchflow.sampler.encodings.columns import NEW_LABEL
 from switchflow.sampler.encodings.label import Label
 from switchflow.sampler.sampler import Sampler
@@ -215,19 +215,16 @@ def _defined(model: Sampler, chunk: Value, y: list[Value], cells: dict[str, Valu
         low, high = target.ends(xp, cells, inferred=False)
         if target.reads and low is not None and high is not None:
             tests.append(xp.asarray(low) <= high)
-    if isinstance(model, BoxSampler) and model.record["refused"]:
-        tests.append(_served(model, y))
+    if isinstance(model.givens, PartialGivens):
+        tests.append(_served(model.givens, y))
     return reduce(and_, tests)
 
 
-def _served(model: BoxSampler, y: list[Value]) -> Value:
+def _served(givens: PartialGivens, y: list[Value]) -> Value:
     """Whether each context touches a cell of the grid that is not refused."""
-    xp, nodes = y[0].graph, model.record["nodes"]
-    served = np.ones([len(axis) - 1 for axis in nodes], dtype=bool)
-    served.flat[model.record["refused"]] = False
-    places = []
-    for axis, values, stride in zip(nodes, y, served.strides, strict=True):
-        inner = np.array(axis[1:-1], dtype=np.float64)[:, None]
+    xp, served, places = y[0].graph, givens.served, []
+    for axis, values, stride in zip(givens.inner, y, served.strides, strict=True):
+        inner = axis[:, None]
         passed = (xp.op("Cast", t, to=TensorProto.INT64) for t in (values > inner, values >= inner))
         places.append([xp.op("ReduceSum", p, whole([0])) * whole(stride) for p in passed])
     cells = xp.asarray(served.ravel())

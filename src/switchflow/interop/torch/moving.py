@@ -6,14 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from switchflow.arrays import Floats, Integers
+from switchflow.arrays import Floats
 from switchflow.flow.control import Control
 from switchflow.flow.layers import Layer
 from switchflow.kernels import gradient, splines
 from switchflow.kernels.autograd import Mixing, sweep
 from switchflow.kernels.lanes import LINE
-
-Sweep = tuple[gradient.Pieces, Mixing, Floats, Floats, Integers, float]
 
 
 class Pieces(NamedTuple):
@@ -60,10 +58,9 @@ class _Flow(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, ends_grad: Tensor) -> tuple[Tensor | None, ...]:
-        saved: Sweep = ctx.saved
-        (pieces, _, _, sources, *_), x_grad = saved, array(ends_grad).copy()
+        (pieces, mixing, x, sources, owners, smoothing), x_grad = ctx.saved, array(ends_grad).copy()
         grads = [np.zeros_like(values) for values in (sources, *pieces[:3])]
-        sweep(*saved, x_grad, grads[0])
+        sweep(pieces, mixing, x, sources, owners, smoothing, x_grad, grads[0])
         gradient.add_weight_gradients(pieces, *grads[1:])
         return *map(torch.from_numpy, (x_grad[:, :-1], *grads)), None, None, None
 
