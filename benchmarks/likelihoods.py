@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 Floats = np.ndarray
 
@@ -79,12 +79,45 @@ def _narrow_gaussian(dim: int) -> Callable:
     return stats.multivariate_normal(rng.uniform(0.3, 0.7, dim), factor @ factor.T).logpdf
 
 
+def _sinusoid() -> Target:
+    """A period of 7.3 days, seen on 30 nights of 100. An alias at 1.16 days has 61% of the mass.
+
+    The parameters are the quantiles of a log-uniform period, a Rayleigh amplitude, a phase, a
+    normal offset and a log-uniform noise. Given the first and last the data are normal, so the
+    evidence is a quadrature in two dimensions.
+    """
+    rng = np.random.default_rng(5)
+    t = np.sort(rng.choice(100, 30, replace=False) + rng.normal(0, 0.04, 30)) - 50
+    y = 5 * np.sin(2 * np.pi * t / 7.3 + 0.2) + 1 + rng.normal(0, 2.5, 30)
+
+    def angles(level: Floats) -> Floats:
+        return 2 * np.pi * t / (0.8 * 125**level)
+
+    def noise(level: Floats) -> Floats:
+        return 0.5 * 40**level
+
+    def log_likelihood(x: Floats) -> Floats:
+        period, amplitude, phase, offset, scatter = x.T[:, :, None]
+        wave = np.sqrt(-2 * np.log1p(-amplitude)) * np.sin(angles(period) + 2 * np.pi * phase)
+        return _normal(y, 5 * (wave + special.ndtri(offset)), noise(scatter)).sum(axis=1)
+
+    turns = angles((np.arange(15_000)[:, None] + 0.5) / 15_000)
+    design = 5 * np.stack([np.sin(turns), np.cos(turns), np.ones_like(turns)], axis=2)
+    values, axes = np.linalg.eigh(design.mT @ design)
+    variance = noise((np.arange(40) + 0.5) / 40) ** 2
+    along, totals = axes.mT @ (y @ design)[:, :, None], values[:, :, None] + variance
+    squares = (y @ y - (along**2 / totals).sum(axis=1)) / variance
+    log_det = np.log(totals / variance).sum(axis=1) + len(t) * np.log(2 * np.pi * variance)
+    return Target(log_likelihood, 5, float(np.log(np.exp(-(squares + log_det) / 2).mean())))
+
+
 TARGETS = {
     "loggamma10": Target(log_gamma, 10, 0.0),
     "funnel10": Target(funnel, 10, 0.0),
     "rosenbrock10": Target(rosenbrock, 10, _rosenbrock_evidence(10)),
     "loggamma30": Target(log_gamma, 30, 0.0),
     "two_modes10": Target(two_modes, 10, 0.0),
+    "sinusoid5": _sinusoid(),
     "gaussian50": Target(_narrow_gaussian(50), 50, 0.0),
 }
 

@@ -52,6 +52,24 @@ def test_two_modes_keep_their_weights():
     assert posterior.record["flow_tv"] < 0.4
 
 
+def test_a_narrow_mode_that_annealing_loses_is_found_even_across_a_resume():
+    seen = []
+
+    def log_likelihood(x):
+        seen.append(len(x))
+        wide, narrow = stats.norm.logpdf(x, 0.3, 0.03), stats.norm.logpdf(x, 0.7, 0.01)
+        return np.logaddexp(wide.sum(axis=1), narrow.sum(axis=1))
+
+    options = {"prior": SQUARE * 2, "ess": 1_000, "seed": 1, "chunk": 10_000}
+    with pytest.raises(sf.NotConverged, match="search for lost modes") as caught:
+        sf.from_likelihood(log_likelihood, max_calls=30_000, **options)
+    assert caught.value.best.points.x.max() < 0.6
+    posterior = sf.from_likelihood(log_likelihood, resume=caught.value.calls, **options)
+    assert_evidence(posterior, np.log(2))
+    assert (posterior.sample(1_000, seed=0)[:, 0] > 0.5).mean() == pytest.approx(0.5, abs=0.05)
+    assert sum(seen) == posterior.record["calls"] + 5
+
+
 @pytest.mark.parametrize("impossible", [-np.inf, -1e300])
 def test_a_plateau_on_a_hundredth_of_the_prior(impossible):
     def log_likelihood(x):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from switchflow.flow.control import Control
+from switchflow.inference.climbing import Peaks
 from switchflow.inference.matching import Matcher
 from switchflow.inference.pool import Estimate, Pool, Round
 from switchflow.inference.proposals import FromPrior, Proposal
@@ -62,6 +63,7 @@ class Annealing:
         self._pool, self._matcher = Pool(), Matcher(np.random.default_rng([seed, 1]))
         self._size = self._usual_size = int(effort * max(1_000, 100 * space.dim))
         self._first_of_result = 0
+        self._lost: Peaks | None = None
         self.is_heavy = self._was_heavy = False
 
     @property
@@ -102,6 +104,8 @@ class Annealing:
         enough = max(enough, self._enough)
         match = self._matcher.fit(points, enough, care.tails, is_same=self.power == before)
         proposal = Proposal.covering(match.flow, match.funnels, points.untilted(), care.wide)
+        if self._lost:
+            proposal = proposal.reaching(self._lost)
         useful = (0.96 - care.wide) * (1 + proposal.shares[0]) / 2
         forecast = float(useful * np.exp(-2 * min(match.divergence, 3)))
         return proposal, forecast, self._size if self.power < 1 else self._final_size(forecast)
@@ -127,6 +131,11 @@ class Annealing:
         self._was_heavy = self.is_heavy
         self.is_heavy = self.power == 1 and self.estimate.pareto_k > MAX_PARETO_K
 
+    def recover(self, lost: Peaks) -> None:
+        """Draw from those peaks too, if there are any. No round so far then counts."""
+        if lost:
+            self._lost, self._first_of_result = lost, len(self.rounds)
+
     def _outdated(self, rounds: list[Round]) -> int:
         """How many of the first rounds came from flows that are now seen to have missed some mass.
 
@@ -141,7 +150,8 @@ class Annealing:
 
     @property
     def _has_size(self) -> bool:
-        return self.power == 1 and self.estimate.ess >= self.ess
+        is_current = self._first_of_result < len(self.rounds)
+        return self.power == 1 and is_current and self.estimate.ess >= self.ess
 
     @property
     def is_done(self) -> bool:
@@ -168,6 +178,8 @@ class Annealing:
             return f"the likelihood was -inf at all {self.drawn:,} points; narrow the prior"
         if self.power < 1:
             return f"the likelihood's power had risen only to {self.power:.2g}, of 1"
+        if self._first_of_result == len(self.rounds):
+            return "a lost mode had just been found"
         if self.is_heavy:
             return (
                 f"the weights are heavy-tailed, with a Pareto k of {self.estimate.pareto_k:.2f} "

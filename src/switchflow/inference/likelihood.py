@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from switchflow.arrays import Floats, whole_number
+from switchflow.arrays import Floats, Mask, whole_number
 from switchflow.files import PathLike
 from switchflow.fitting import interrupts
 from switchflow.flow.model_file import Arrays
@@ -22,6 +22,7 @@ from switchflow.inference.evaluation import (
     check_executor,
     usual_chunk,
 )
+from switchflow.inference.peaks import lost_peaks
 from switchflow.inference.pool import Round
 from switchflow.inference.proposals import FromPrior, Proposal
 from switchflow.inference.results import posterior_of
@@ -118,10 +119,11 @@ def from_likelihood(
     fixed = kept.calls.facts["seed"] if seed is None and kept.calls.facts else entropy(seed)
     kept.recognise(function="likelihood", seed=fixed, parameters=list(space.names))
     _recognise_problem(kept, space, evaluator)
-    annealing = Annealing(space, ess, fixed, effort=max(ess / _USUAL_ESS, 1))
+    effort = max(ess / _USUAL_ESS, 1)
+    annealing = Annealing(space, ess, fixed, effort=effort)
     with interrupts.raised() if checkpoint else nullcontext():
         try:
-            return _run(annealing, evaluator, kept, most)
+            return _Run(annealing, evaluator, kept, most).finish(effort)
         finally:
             kept.save()
 
@@ -132,36 +134,83 @@ def space_of(prior: Any) -> Space:
     return Space(law)
 
 
-def _run(annealing: Annealing, evaluator: Evaluator, kept: Checkpoint, most: int) -> Posterior:
-    space, batches = annealing.space, kept.calls.rounds
-    made, status, heavy = len(kept.calls), "", 0
-    with progress("Annealing") as advance:
+class _Run:
+    """Anneals, and looks for lost peaks once the power is 1. No call in `kept` is made again."""
 
-        def on_calls(count: int) -> None:
-            nonlocal made
-            kept.save_if_due()
-            made += count
-            advance(count, f"{made:,} calls, {status}")
+    def __init__(
+        self, annealing: Annealing, evaluator: Evaluator, kept: Checkpoint, most: int
+    ) -> None:
+        self._annealing, self._evaluator, self._kept, self._most = annealing, evaluator, kept, most
+        self._made, self._probed, self._status = len(kept.calls), 0, ""
+        # Batches without `u` are the search's, which asks for the same points when it is resumed.
+        self._probes = {b["x"].tobytes(): b for b in kept.calls.rounds if "u" not in b}
 
-        while not annealing.is_done:
-            index = len(annealing.rounds)
-            if (is_spent := annealing.drawn >= most) or heavy == _PATIENCE:
-                limit = f"the limit of {most:,} calls was reached: " if is_spent else ""
-                best = posterior_of(annealing, kept.calls, converged=False)
-                raise NotConverged(limit + annealing.shortfall(), best, kept.calls)
-            # A resumed run fits its flows again, but keeps the ones that its points came from.
-            with serial_blas():
-                proposal, forecast, size = annealing.propose()
-                if is_new := index == len(batches):
-                    size = min(size, most - annealing.drawn)
-                    batches.append(_batch(space, proposal, size, annealing.rng()))
-            status = annealing.describe()
-            evaluator.fill(batches[index], on_calls)
-            annealing.add(_round(space, batches[index], forecast))
-            heavy += is_new and annealing.is_heavy
-    posterior = posterior_of(annealing, kept.calls, converged=True)
-    assert posterior is not None
-    return posterior
+    def finish(self, effort: float) -> Posterior:
+        annealing, calls = self._annealing, self._kept.calls
+        space, batches = annealing.space, [b for b in calls.rounds if "u" in b]
+        heavy, has_climbed = 0, False
+        with progress("Annealing") as self._advance:
+            while not annealing.is_done:
+                index = len(annealing.rounds)
+                if self._left <= 0 or heavy == _PATIENCE:
+                    raise self._failure(annealing.shortfall(), is_spent=self._left <= 0)
+                # A resumed run fits its flows again, but keeps the ones that its points came from.
+                with serial_blas():
+                    proposal, forecast, size = annealing.propose()
+                    if is_new := index == len(batches):
+                        size = min(size, self._left)
+                        batches.append(_batch(space, proposal, size, annealing.rng()))
+                        calls.rounds.append(batches[index])
+                self._status = annealing.describe()
+                self._evaluator.fill(batches[index], self._on_calls)
+                annealing.add(_round(space, batches[index], forecast))
+                heavy += is_new and annealing.is_heavy
+                if annealing.power == 1 and annealing.estimate.ess and not has_climbed:
+                    self._status, has_climbed = "looking for lost modes", True
+                    rng = np.random.default_rng([annealing.seed, 3])
+                    annealing.recover(lost_peaks(annealing.rounds, space, self._probe, rng, effort))
+        posterior = posterior_of(annealing, calls, converged=True)
+        assert posterior is not None
+        return posterior
+
+    @property
+    def _left(self) -> int:
+        return self._most - self._annealing.drawn - self._probed
+
+    def _probe(self, u: Floats) -> Floats:
+        """The log-likelihood at points that belong to no round."""
+        annealing, space = self._annealing, self._annealing.space
+        possible = space.log_prior(u) > -np.inf
+        x = space.decode(u[possible])
+        if len(x) > self._left:
+            reason = "the search for lost modes had not ended"
+            raise self._failure(annealing.shortfall() if annealing.is_heavy else reason, True)
+        if (batch := self._probes.get(x.tobytes())) is None:
+            self._kept.calls.rounds.append(batch := _uncalled(x))
+        self._evaluator.fill(batch, self._on_calls)
+        self._probed += len(x)
+        return _where(possible, batch["values"])
+
+    def _on_calls(self, count: int) -> None:
+        self._kept.save_if_due()
+        self._made += count
+        self._advance(count, f"{self._made:,} calls, {self._status}")
+
+    def _failure(self, reason: str, is_spent: bool) -> NotConverged:
+        limit = f"the limit of {self._most:,} calls was reached: " if is_spent else ""
+        best = posterior_of(self._annealing, self._kept.calls, converged=False)
+        return NotConverged(limit + reason, best, self._kept.calls)
+
+
+def _uncalled(x: Floats) -> Arrays:
+    return {"x": x, "values": np.zeros(len(x)), "done": np.zeros(len(x), bool)}
+
+
+def _where(possible: Mask, values: Floats) -> Floats:
+    """Log-likelihoods at the points that the prior allows, with -inf at the rest."""
+    result = np.full(len(possible), -np.inf)
+    result[possible] = values
+    return result
 
 
 def _batch(
@@ -170,8 +219,7 @@ def _batch(
     """A round as a checkpoint holds it. The function is not called where the prior is zero."""
     u, log_proposal = proposal.sample(size, rng)
     log_prior = space.log_prior(u)
-    x = space.decode(u[log_prior > -np.inf])
-    calls = {"x": x, "values": np.zeros(len(x)), "done": np.zeros(len(x), bool)}
+    calls = _uncalled(space.decode(u[log_prior > -np.inf]))
     flow = proposal.to_arrays() if isinstance(proposal, Proposal) else {}
     return {"u": u, "log_proposal": log_proposal, "log_prior": log_prior, **calls, **flow}
 
@@ -179,8 +227,7 @@ def _batch(
 def _round(space: Space, batch: Arrays, forecast: float) -> Round:
     proposal = Proposal.from_arrays(batch) if "shares" in batch else FromPrior(space)
     u, log_prior = batch["u"], batch["log_prior"]
-    log_likelihood = np.full(len(u), -np.inf)
-    log_likelihood[log_prior > -np.inf] = batch["values"]
+    log_likelihood = _where(log_prior > -np.inf, batch["values"])
     return Round(proposal, forecast, u, batch["log_proposal"], log_prior, log_likelihood)
 
 
@@ -196,7 +243,7 @@ def _recognise_problem(kept: Checkpoint, space: Space, evaluator: Evaluator) -> 
         raise kept.refusal("another prior")
     values = kept.calls.values
     rows = np.unique(values.argsort()[np.linspace(0, len(values) - 1, _PROBES).astype(int)])
-    probes = {"x": kept.calls.x[rows], "values": np.zeros(len(rows)), "done": rows < 0}
+    probes = _uncalled(kept.calls.x[rows])
     evaluator.fill(probes)
     for point, now, before in zip(probes["x"], probes["values"], values[rows], strict=True):
         # The slack lets a likelihood in float32 round otherwise in a chunk of another size.

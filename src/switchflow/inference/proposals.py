@@ -9,6 +9,7 @@ from switchflow.arrays import Floats
 from switchflow.flow import blocks
 from switchflow.flow.control import Control
 from switchflow.flow.model_file import Arrays
+from switchflow.inference.climbing import Peaks
 from switchflow.inference.funnels import Flow, Funnel, flow_of
 from switchflow.inference.points import Points
 from switchflow.inference.space import Space
@@ -24,6 +25,10 @@ _STRETCH = 2.0
 _MOST_LOCALS, _NEIGHBOURS_PER_PARAMETER = 4, 6
 # A point stands out if its weight is this many times that of a typical draw from p.
 _STANDS_OUT = 8.0
+# The most draws that go to lost peaks by their masses, and those that go to them evenly.
+_BY_MASS, _EVENLY = 0.8, 0.05
+# The part of its mass that a lost peak's Gaussian still draws once the flow has learnt it.
+_KEPT = 0.1
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,14 @@ class Proposal:
         shares = [_FUNNEL_SHARE] * len(funnels) + [local_share] * len(local)
         flows = flow, *(each.stretched(_STRETCH) for each in funnels), *local
         return cls(flows, np.array([1 - sum(shares), *shares]), wide_share)
+
+    def reaching(self, peaks: Peaks) -> "Proposal":
+        """With a Gaussian at each peak of the posterior, for the mass that this lacks there."""
+        lacking = -np.expm1(np.minimum(self.log_prob(peaks.u) - peaks.heights, 0))
+        shares = np.exp(peaks.log_masses) * np.maximum(lacking, _KEPT)
+        shares = _BY_MASS * shares + _EVENLY / len(peaks)
+        flows = *self.flows, *peaks.gaussians()
+        return Proposal(flows, np.r_[self.shares * (1 - shares.sum()), shares], self.wide_share)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Proposal":

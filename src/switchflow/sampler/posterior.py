@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -47,12 +48,19 @@ class Reweighted(Distribution):
             rows.append(rng.permutation(chosen)[max(start - begin, 0) : stop - begin])
         return self.points.x[np.concatenate(rows)]
 
+    @cached_property
+    def _steps(self) -> list[tuple[Floats, Floats]]:
+        """For each parameter, its sorted values, and the weight below each and below all."""
+        x, weights = self.points[:2]
+        return [
+            (values[order], np.r_[0, weights[order].cumsum()].clip(0, 1))
+            for values, order in zip(x.T, x.T.argsort(), strict=True)
+        ]
+
     def cdf(self, x: Floats, y: Floats) -> Floats:
         shares = np.empty(x.shape)
-        for j, values in enumerate(self.points.x.T):
-            order = values.argsort()
-            below = np.r_[0, self.points.weights[order].cumsum()].clip(0, 1)
-            shares[:, j] = below[values[order].searchsorted(x[:, j], side="right")]
+        for j, (values, below) in enumerate(self._steps):
+            shares[:, j] = below[values.searchsorted(x[:, j], side="right")]
         return shares
 
     def quantile(self, q: Floats, y: Floats) -> Floats:
