@@ -12,9 +12,12 @@ from scipy import stats
 import switchflow as sf
 from switchflow import plot
 from switchflow.flow.model_file import read_model, write_model
+from switchflow.inference.likelihood import space_of
 from switchflow.inference.simulation.checks import chance_of_surprise, tail_chance
+from switchflow.inference.simulation.encodings import choose_encodings
 from switchflow.inference.simulation.learnt import Candidate
 from switchflow.inference.simulation.outputs import views
+from switchflow.inference.simulation.tables import read_simulations
 from switchflow.inference.simulation.trend import Trend
 from switchflow.sampler.simulated import Coverage
 from switchflow.tables.table import DataWarning
@@ -64,6 +67,7 @@ def test_counts_constants_and_sums_give_the_exact_posterior_and_evidence(saved):
     assert posterior.log_evidence == pytest.approx(exact, abs=0.25)
     assert posterior.record["learnt_columns"] == 2
     assert posterior.coverage.shares()["joint"] == pytest.approx(0.9, abs=0.05)
+    assert posterior.record["converged"]
     assert not posterior.doubts()
 
 
@@ -97,6 +101,34 @@ def test_a_table_stands_in_and_a_broken_sum_rings_the_alarm(saved, tmp_path):
     with pytest.warns(DataWarning, match="does not seem able to produce"):
         posterior = sf.infer(None, prior, observed, simulations=table)
     assert (posterior.record["calls"], len(posterior.simulations.x)) == (0, 300)
+
+
+def test_a_file_of_simulations_is_read_as_any_table_is(tmp_path):
+    (file := tmp_path / "runs.csv").write_text("Remarks,Peak Count,RATE\nfine,3,0.5\nodd,4,-1\n")
+    space = space_of({"rate": stats.expon()})
+    np.testing.assert_array_equal(
+        read_simulations(file, space, 1, ["peak_count"]), [[[0.5]], [[3]]]
+    )
+    with pytest.raises(ValueError, match="none that the prior allows"):
+        read_simulations(file, space_of({"rate": stats.expon(1)}), 1, ["peak_count"])
+
+
+def test_a_posterior_beyond_the_simulations_has_not_converged():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 0, (100, 1))
+    with pytest.warns(DataWarning, match="did not converge.*beyond the simulations"):
+        posterior = sf.infer(None, NORMAL, [0.1], simulations=(x, rng.normal(x, 0.3)))
+    assert not posterior.record["converged"]
+
+
+def test_a_ridge_stays_straight_beyond_a_narrow_and_skewed_design():
+    rng = np.random.default_rng(0)
+    along = -0.05 * rng.exponential(size=(300, 1))
+    x = np.exp(along * [1, -2] + 0.002 * rng.normal(size=(300, 2)))
+    y = rng.normal(np.log(x) @ [[2, 1], [1, 0]], [0.001, 0.1])
+    givens = choose_encodings(x, y, rng)[1]
+    ridge = givens.encode(np.exp(np.linspace(-0.2, 0.3, 6)[:, None] * [1, -2]))
+    np.testing.assert_allclose(np.diff(ridge, 2, axis=0), 0, atol=1e-9)
 
 
 def test_a_damaged_file_is_refused(saved, tmp_path):
@@ -161,7 +193,17 @@ def test_summaries_see_what_no_column_shows():
         y[:, t] = x[:, 0] * y[:, t - 1] + np.sqrt(1 - x[:, 0] ** 2) * y[:, t]
     *_, view = views(x[:300], y[:300])
     assert view.route == "summaries"
-    assert np.corrcoef(view.of(y[300:])[:, 0], x[300:, 0])[0, 1] > 0.98
+    assert stats.spearmanr(view.of(y[300:])[:, 0], x[300:, 0]).statistic > 0.985
+
+
+def test_summaries_of_a_moving_average_are_nearly_efficient():
+    rng = np.random.default_rng(0)
+    x, noise = rng.uniform([-0.5, 0.3], [0, 0.7], (1_500, 2)), rng.normal(size=(1_500, 402))
+    y = noise[:, 2:] + x[:, :1] * noise[:, 1:-1] + x[:, 1:] * noise[:, :-2]
+    *_, view = views(x, y)
+    slope, intercept = np.polyfit(view.rows[:, 1], x[:, 1], 1)
+    # The maximum likelihood estimate has a variance of (1 - x^2) / 400.
+    assert np.std(slope * view.rows[:, 1] + intercept - x[:, 1]) < 1.1 * (0.75 / 400) ** 0.5
 
 
 def test_products_and_monotone_functions_are_left_out():
@@ -240,6 +282,7 @@ def test_a_broken_simulator_stops_the_run_and_loses_nothing():
     [
         (noisy, [1.0, 2.0], {}, r"observed asks for \(100, 2\)"),
         (noisy, [np.nan], {}, "observed must be finite"),
+        (noisy, {"level": np.nan}, {}, "'level'.* is no observation"),
         (noisy, np.zeros((2, 2, 2)), {}, "observed must have shape"),
         (noisy, [1.0], {"budget": 10}, "budget must be at least"),
         (lambda x: x * np.nan, [1.0], {"budget": 100}, "only 0 of 100 simulations"),

@@ -17,13 +17,14 @@ from switchflow.sampler.sampler import Seed
 
 ALARM = 0.01
 """The p-value below which the simulator is said not to produce the observation."""
+MOST_BEYOND = 0.15
+"""The share of a posterior that may lie beyond the simulations which it was learnt from."""
 
 # The length of the step that moves a draw off its weighted point, in the flow's noise.
 _STEP = 0.02
 _BINS, _LEVELS = 10, (0.5, 0.9)
-# The shortfall of coverage, and half the share beyond the simulations, that matter.
+# The shortfall of coverage that matters.
 _TOLERANCE = 0.05
-_LEAST_ESS = 1_000
 
 
 class Simulations(NamedTuple):
@@ -94,12 +95,14 @@ class _Smoothed(Reweighted):
     def draw(self, y: Floats, n: int, entropy: int, first: int, start: int, stop: int) -> Floats:
         z = self.to_noise(super().draw(y, n, entropy, first, start, stop))
         fresh = noise(self.base, entropy, self.dim, first + start, first + stop)
-        return self.targets.decode(
-            self.flow.at(np.empty(0))((1 - _STEP**2) ** 0.5 * z + _STEP * fresh)
-        )
+        return self.targets.decode(_moved(self.flow, (1 - _STEP**2) ** 0.5 * z + _STEP * fresh))
 
     def to_noise(self, x: Floats) -> Floats:
-        return self.flow.at(np.empty(0)).inverse(self.targets.encode(x)[0])
+        return _moved(self.flow.reversed, self.targets.encode(x)[0])
+
+
+def _moved(flow: ConditionalControl, points: Floats) -> Floats:
+    return flow.move(points, np.empty((1, 0)), np.array([0, len(points)]))[0]
 
 
 class SimulatedPosterior(Posterior):
@@ -129,6 +132,7 @@ class SimulatedPosterior(Posterior):
         super().__init__(flow, targets, points, record)
         self.observed = finite(observed, "observed")
         self.simulations, self.p_value = simulations, float(record["p_value"])
+        self._beyond = float(record["beyond"])
         self.coverage = Coverage(self.target_names, finite(ranks, "ranks"))
         self.output_names = tuple(record["outputs"] or default_names("given", observed.shape[1]))
         dim, width, count = len(targets), len(self.output_names), len(simulations.x)
@@ -170,7 +174,7 @@ class SimulatedPosterior(Posterior):
 
     def doubts(self) -> list[str]:
         """Each reason not to trust this posterior. `infer` gives them as warnings."""
-        doubts, x, known = [], self.points.x, self.simulations.x
+        doubts = []
         if self.p_value < ALARM:
             doubts.append(
                 "the simulator does not seem able to produce the observation "
@@ -178,14 +182,17 @@ class SimulatedPosterior(Posterior):
             )
         if not self.coverage.passed:
             doubts.append(f"the posterior is too narrow, so raise the budget; {self.coverage}")
-        beyond = (self.points.weights @ ((x < known.min(axis=0)) | (x > known.max(axis=0)))).max()
-        if beyond > 2 * _TOLERANCE:
+        if self._beyond > MOST_BEYOND:
             doubts.append(
-                f"{beyond:.0%} of the posterior lies beyond the range of the simulations, where "
-                "the likelihood is a guess: simulate there"
+                f"the run did not converge: {self._beyond:.0%} of the posterior lies beyond the "
+                "simulations, where the likelihood is a guess; simulate more, and pass these as "
+                "simulations="
             )
-        if self.ess < _LEAST_ESS:
-            doubts.append(f"the posterior rests on only {self.ess:,.0f} effective points")
+        elif not self.record.get("converged"):
+            doubts.append(
+                "the run did not converge: the learnt likelihood was too rough to sample from, "
+                f"with {self.ess:,.0f} effective points; raise the budget"
+            )
         if exception := self.record.get("exception"):
             doubts.append(f"runs that raised were counted as failed; the first raised {exception}")
         return doubts

@@ -50,7 +50,8 @@ def infer(
     """The posterior p(x | observed), from a likelihood that is learnt where it matters.
 
     This is sequential neural likelihood (Papamakarios, Sterratt and Murray 2019). A `DataWarning`
-    says so if the simulator does not seem able to produce the observation.
+    says so if the simulator does not seem able to produce the observation, or if the run did not
+    converge.
 
     Examples:
         >>> from scipy import stats
@@ -159,8 +160,7 @@ def _conclude(stage: Stage, calls: Calls, record: dict[str, Any]) -> SimulatedPo
     failed = len(stage.simulations.x) - stage.successes
     counts = {"calls": len(calls), "rounds": len(calls.rounds), "failed": failed}
     with serial_blas():
-        is_prior = isinstance(stage.proposal, FromPrior)
-        region = stage.focused_region() if is_prior else stage.last_region(len(calls))
+        region = stage.last_region(len(calls))
         return stage.posterior(region, record | counts | {"exception": exception})
 
 

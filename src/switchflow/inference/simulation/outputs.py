@@ -18,7 +18,8 @@ LEAST_RARE = 5
 # The share of a column's spread that the others leave unexplained, when it is only rounding.
 _EXACT = 3e-6
 _FALSE_DISCOVERIES = 0.1
-_FOLDS, _LAGS, _COSINES = 5, 4, 16
+_FOLDS, _LAGS, _ORDER, _COSINES = 5, 4, 8, 16
+_LEVELS = 0, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 1
 _MOST_ROWS = 4_000
 
 
@@ -151,14 +152,28 @@ def _pooled(rows: Floats) -> Floats:
     centred = rows - rows.mean(axis=1, keepdims=True)
     size = abs(centred).max(axis=1, keepdims=True) + 1e-300
     unit = centred / size
-    variance = (unit**2).mean(axis=1, keepdims=True) + 1e-300
-    lags = [(unit[:, k:] * unit[:, :-k]).mean(axis=1) for k in range(1, _LAGS + 1)]
-    steps = np.sqrt((np.diff(unit) ** 2).mean(axis=1, keepdims=True) + 1e-300)
+    width, order = rows.shape[1], min(_ORDER, rows.shape[1] - 1)
+    lags = np.column_stack([np.vecdot(unit[:, k:], unit[:, : width - k]) for k in range(order + 1)])
+    lags[:, 0] += 1e-6
+    sizes = np.sqrt(np.c_[lags[:, 0], (np.diff(unit) ** 2).sum(axis=1) + 1e-6]) * size
+    quantiles = np.quantile(rows, _LEVELS, axis=1).T
     return np.hstack(
         [
-            np.log(np.hstack([np.sqrt(variance), steps]) * size + 1e-300),
-            np.column_stack(lags) / variance,
-            np.quantile(rows, [0, 0.1, 0.25, 0.5, 0.75, 0.9, 1], axis=1).T,
+            np.log(np.c_[sizes, np.diff(quantiles) + size / 1_000] + 1e-300),
+            lags[:, 1 : _LAGS + 1] / lags[:, :1],
+            _cepstrum(lags, size),
+            quantiles,
             fft.dct(rows, axis=1)[:, :_COSINES],
         ]
     )
+
+
+def _cepstrum(lags: Floats, size: Floats) -> Floats:
+    """Cosine terms of each row's log spectrum, by Yule-Walker from its autocovariances `lags`.
+
+    A series' parameters are nearer to linear in these than in its autocorrelations.
+    """
+    places = np.arange(lags.shape[1])
+    filters = np.linalg.solve(lags[:, abs(places[:, None] - places)], 1.0 * (places == 0))
+    gains = abs(fft.rfft(filters, 8 * len(places))) / np.sqrt(filters[:, :1])
+    return np.asarray(fft.irfft(np.log(gains) - np.log(size))[:, places])

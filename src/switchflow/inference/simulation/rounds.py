@@ -13,17 +13,19 @@ from switchflow.inference.proposals import FromPrior, Proposal
 from switchflow.inference.results import posterior_of
 from switchflow.inference.simulation import checks
 from switchflow.inference.simulation.learnt import LEAST_ROWS, LearntLikelihood
-from switchflow.inference.simulation.search import PLENTY, Region, Search
+from switchflow.inference.simulation.search import Region, Search, is_settled
 from switchflow.inference.space import Space
 from switchflow.inference.weights import log_sum
-from switchflow.sampler.simulated import SimulatedPosterior, Simulations
+from switchflow.sampler.simulated import MOST_BEYOND, SimulatedPosterior, Simulations
 
-# Shares of the budget: the first round's, and the least of a later one.
-_FIRST_SHARE, _LEAST_SHARE = 1 / 5, 1 / 12
-# Simulations follow a power of the likelihood that rises with their number. The first cover the
-# posterior's tails, and later ones its bulk.
-_FIRST_POWER, _LAST_POWER = 0.5, 0.9
-_TABLE_PASSES, _TABLE_SHRINKAGE, _TABLE_ROWS = 3, 2.5, 500
+# Shares of the budget: the first round's, and the least and the most of a later one.
+_FIRST_SHARE, _LEAST_SHARE, _MOST_SHARE = 1 / 5, 1 / 12, 1 / 4
+# Shares of the simulations, and the power of the likelihood that the next ones follow. The first
+# cover the posterior's tails, and later ones its bulk.
+_POWERS = (0.25, 0.6), (0.5, 0.9)
+# The last region is found in passes, each of which keeps this share of the rows. A table's rows
+# were not placed near the posterior, so it takes more of them.
+_PASSES, _KEPT_SHARE, _TABLE_ROWS = 3, 0.4, 500
 _CHECKED_DRAWS, _MANY_OBSERVATIONS = 32, 50
 
 
@@ -48,28 +50,29 @@ class Stage:
         if lacking > 0 or self.successes < 2 * LEAST_ROWS:
             size = min(max(lacking, least, 2 * LEAST_ROWS), left)
             return FromPrior(self.space), self.space.sample(size, self.rng)
-        power = np.interp(self.successes, PLENTY, [_FIRST_POWER, _LAST_POWER])
+        power = np.interp(self.successes / (self.successes + left), *_POWERS)
         search = self._design(self._region(self.proposal, 2 * least), float(power))
         proposal = search.proposal()
         # What is already known there is tripled. Rows in the outskirts say little of the middle.
         middle = Region(proposal, float(np.median(proposal.sample(1_000, self.rng)[1])))
-        size = max(4 * int(middle.holds(self._encoded).sum()), least)
+        size = 4 * int(middle.holds(self._encoded).sum())
+        # One poor fit must not place much of the budget.
+        size = max(min(size, int(_MOST_SHARE * budget)), least)
         return proposal, search.points(proposal, size if left > 1.5 * size else left)
 
-    def focused_region(self) -> Region:
-        """For a table that nothing is added to: its rows near the posterior, found step by step."""
-        region, rows = Region(self.proposal), self.successes
-        for _ in range(_TABLE_PASSES):
-            if (least := int(rows / _TABLE_SHRINKAGE)) < _TABLE_ROWS:
-                break
-            region = self._region(self._design(region, _FIRST_POWER).proposal(), least)
-            rows, before = int(region.holds(self._encoded).sum()), rows
-            if rows > before / 2:
+    def last_region(self, budget: int) -> Region:
+        """Moved or narrowed by all the simulations, until it holds much the same ones as before."""
+        is_table = isinstance(self.proposal, FromPrior)
+        least = _TABLE_ROWS if is_table else max(round(budget * _FIRST_SHARE), 2 * LEAST_ROWS)
+        region, encoded = self._region(self.proposal, least), self._encoded
+        for _ in range(_PASSES * (len(encoded) > least)):
+            before = region.holds(encoded)
+            proposal = self._design(region, 1.0).proposal()
+            region = self._region(proposal, max(int(_KEPT_SHARE * before.sum()), least))
+            after = region.holds(encoded)
+            if (before & after).sum() > (before | after).sum() / 2:
                 break
         return region
-
-    def last_region(self, budget: int) -> Region:
-        return self._region(self.proposal, max(round(budget * _FIRST_SHARE), 2 * LEAST_ROWS))
 
     def posterior(self, region: Region, record: dict[str, Any]) -> SimulatedPosterior:
         """From a full fit in the region."""
@@ -83,12 +86,15 @@ class Stage:
         points, fitted = plain.points, likelihood.fitted
         draws = points.x[self.rng.choice(len(points.x), 1_000, p=points.weights)]
         route = fitted.view.route if fitted else "none"
+        beyond = checks.share_beyond(likelihood.x, draws, region.holds(self.space.encode(draws)))
         found = {
             "p_value": checks.p_value(likelihood, draws[:_CHECKED_DRAWS], self.rng),
             "route": route,
             "learnt_columns": fitted.view.rows.shape[1] if fitted else 0,
             "learnt_rows": len(likelihood.x),
             "power": likelihood.power,
+            "beyond": beyond,
+            "converged": is_settled(annealing) and beyond <= MOST_BEYOND,
         }
         evidence = _evidence(likelihood, draws, plain.record) if route == "all" else (None, None)
         found |= dict(zip(("log_evidence", "log_evidence_error"), evidence, strict=True))

@@ -14,7 +14,7 @@ from switchflow.inference.space import Space
 from switchflow.sampler.loading import load
 from switchflow.sampler.simulated import Simulations
 from switchflow.tables.frames import named_columns, to_array, to_table
-from switchflow.tables.table import as_numbers, listed, require_names
+from switchflow.tables.table import as_numbers, listed, refuse_cells, require_names
 
 MOST_OUTPUTS = 2_000
 
@@ -24,7 +24,10 @@ def read_observed(observed: Any) -> tuple[Floats, list[str] | None]:
     if type(observed).__name__ == "Series" and hasattr(observed, "index"):
         observed = dict(observed) if all(isinstance(k, str) for k in observed.index) else observed
     named = _named(observed)
-    rows = np.atleast_2d(finite(as_matrix(named or observed, "observed"), "observed"))
+    rows = as_matrix(named or observed, "observed")
+    if named:
+        refuse_cells(~np.isfinite(rows), rows, list(named), "is no observation: fill the cell")
+    rows = np.atleast_2d(finite(rows, "observed"))
     if rows.ndim > 2 or not rows.size:
         raise ValueError(
             f"observed must have shape (c,), or (k, c) for k observations, not {rows.shape}"
@@ -40,7 +43,7 @@ def read_simulations(table: Any, space: Space, width: int, names: list[str] | No
         return Simulations(np.empty((0, space.dim)), np.empty((0, width)))
     if isinstance(table, str | os.PathLike) and Path(table).is_file() and is_model_file(table):
         table = getattr(load(table), "simulations", None)
-    if named := _named(table):
+    if named := _named(table, [*space.names, *names] if names else space.names, others=not names):
         require_names(space.names, list(named))
         table = named, {name: v for name, v in named.items() if name not in space.names}
     if not (isinstance(table, tuple | list) and len(table) == 2):
@@ -58,6 +61,8 @@ def read_simulations(table: Any, space: Space, width: int, names: list[str] | No
         )
     # A likelihood is of no use where the prior is zero.
     possible = space.prior.log_prob(finite(x, "the simulations' parameters")) > -np.inf
+    if not possible.any():
+        raise ValueError(f"simulations has {len(x):,} rows, and none that the prior allows")
     return Simulations(x[possible], y[possible])
 
 
@@ -74,7 +79,9 @@ def as_matrix(values: Any, argument: str, names: Sequence[str] | None = None) ->
     return array.astype(np.float64)
 
 
-def _named(values: Any) -> dict[str, Any] | None:
+def _named(values: Any, names: Sequence[str] = (), others: bool = True) -> dict[str, Any] | None:
+    """Of a file, the columns that go by those `names` there, and any `others`."""
     if file := as_file(values):
-        return dict(file.read())
+        own = file.select(names) if names else []
+        return dict(file.read([*names, *(n for n in file.names(names) if others and n not in own)]))
     return named_columns(values) if hasattr(values, "columns") or isinstance(values, dict) else None
