@@ -121,6 +121,12 @@ def test_a_posterior_beyond_the_simulations_has_not_converged():
     assert not posterior.record["converged"]
 
 
+def test_rounds_that_end_while_still_narrowing_have_not_converged():
+    # Any other warning is an error: outputs without noise must not look implausible.
+    with pytest.warns(DataWarning, match="did not converge.*still moving or narrowing"):
+        sf.infer(np.positive, NORMAL * 2, [0.3, 0.1], budget=70)
+
+
 def test_a_ridge_stays_straight_beyond_a_narrow_and_skewed_design():
     rng = np.random.default_rng(0)
     along = -0.05 * rng.exponential(size=(300, 1))

@@ -17,8 +17,6 @@ from switchflow.sampler.sampler import Seed
 
 ALARM = 0.01
 """The p-value below which the simulator is said not to produce the observation."""
-MOST_BEYOND = 0.15
-"""The share of a posterior that may lie beyond the simulations which it was learnt from."""
 
 # The length of the step that moves a draw off its weighted point, in the flow's noise.
 _STEP = 0.02
@@ -132,7 +130,6 @@ class SimulatedPosterior(Posterior):
         super().__init__(flow, targets, points, record)
         self.observed = finite(observed, "observed")
         self.simulations, self.p_value = simulations, float(record["p_value"])
-        self._beyond = float(record["beyond"])
         self.coverage = Coverage(self.target_names, finite(ranks, "ranks"))
         self.output_names = tuple(record["outputs"] or default_names("given", observed.shape[1]))
         dim, width, count = len(targets), len(self.output_names), len(simulations.x)
@@ -182,16 +179,9 @@ class SimulatedPosterior(Posterior):
             )
         if not self.coverage.passed:
             doubts.append(f"the posterior is too narrow, so raise the budget; {self.coverage}")
-        if self._beyond > MOST_BEYOND:
+        if shortfall := self.record.get("shortfall"):
             doubts.append(
-                f"the run did not converge: {self._beyond:.0%} of the posterior lies beyond the "
-                "simulations, where the likelihood is a guess; simulate more, and pass these as "
-                "simulations="
-            )
-        elif not self.record.get("converged"):
-            doubts.append(
-                "the run did not converge: the learnt likelihood was too rough to sample from, "
-                f"with {self.ess:,.0f} effective points; raise the budget"
+                f"the run did not converge: {shortfall}; simulate more, with these as simulations="
             )
         if exception := self.record.get("exception"):
             doubts.append(f"runs that raised were counted as failed; the first raised {exception}")

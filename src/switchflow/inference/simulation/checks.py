@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.special import softmax
 
-from switchflow.arrays import Floats, Mask
+from switchflow.arrays import Floats
 from switchflow.inference.simulation.learnt import Candidate, LearntLikelihood
 
 _BOOTSTRAP = 4_000
-_MOST_ROWS, _FEW_ROWS = 4_000, 5
+_MOST_ROWS = 4_000
 _MINOR_SHARE, _MOST_LUCK = 0.1, 10
 
 
@@ -56,9 +56,10 @@ def chance_of_surprise(
     count, emulator = len(observed), fitted.emulator
     rows = emulator.encode(fitted.view.of(observed)).take(np.tile(np.arange(count), len(draws)))
     own = [emulator.surprises(k, rows, draws) for k in range(len(fitted.held))]
+    known = emulator.encode(fitted.view.rows).blurred(rng)
     usual = np.concatenate(
         [
-            emulator.surprises(k, emulator.encode(fitted.view.rows[held]), fitted.x[held])[:, 0]
+            emulator.surprises(k, known.take(np.flatnonzero(held)), fitted.x[held])[:, 0]
             for k, held in enumerate(fitted.held)
         ]
     )
@@ -68,12 +69,6 @@ def chance_of_surprise(
         usual = usual.mean() + (means - usual.mean()) * np.sqrt(1 + count / len(usual))
     chances = tail_chance(np.mean(own, axis=(0, 2)), usual)
     return float(max(chances[0], np.median(chances) / _MOST_LUCK))
-
-
-def share_beyond(rows: Floats, draws: Floats, is_in_region: Mask) -> float:
-    """Of the `draws`, those outside the region, or further out than all but a few of its `rows`."""
-    own, others = distances(rows, draws)
-    return float(np.mean(~is_in_region | (own > np.sort(others)[-_FEW_ROWS])))
 
 
 def among(least: Floats | float, tests: Floats | int) -> Floats:

@@ -42,6 +42,10 @@ class Encoded(NamedTuple):
     def take(self, rows: Integers) -> "Encoded":
         return Encoded(self.u[rows], self.log_jacobian[rows])
 
+    def blurred(self, rng: np.random.Generator) -> "Encoded":
+        """With the noise that a fit adds, and that a posterior's draws therefore allow for."""
+        return Encoded(self.u + _LEAST_NOISE * rng.standard_normal(self.u.shape), self.log_jacobian)
+
 
 @dataclass(frozen=True, eq=False)
 class Emulator:

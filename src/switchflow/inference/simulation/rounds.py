@@ -11,12 +11,12 @@ from switchflow.inference.checkpoints import Calls
 from switchflow.inference.pool import joined
 from switchflow.inference.proposals import FromPrior, Proposal
 from switchflow.inference.results import posterior_of
-from switchflow.inference.simulation import checks
+from switchflow.inference.simulation import checks, convergence
 from switchflow.inference.simulation.learnt import LEAST_ROWS, LearntLikelihood
-from switchflow.inference.simulation.search import Region, Search, is_settled
+from switchflow.inference.simulation.search import Region, Search
 from switchflow.inference.space import Space
 from switchflow.inference.weights import log_sum
-from switchflow.sampler.simulated import MOST_BEYOND, SimulatedPosterior, Simulations
+from switchflow.sampler.simulated import SimulatedPosterior, Simulations
 
 # Shares of the budget: the first round's, and the least and the most of a later one.
 _FIRST_SHARE, _LEAST_SHARE, _MOST_SHARE = 1 / 5, 1 / 12, 1 / 4
@@ -26,7 +26,7 @@ _POWERS = (0.25, 0.6), (0.5, 0.9)
 # The last region is found in passes, each of which keeps this share of the rows. A table's rows
 # were not placed near the posterior, so it takes more of them.
 _PASSES, _KEPT_SHARE, _TABLE_ROWS = 3, 0.4, 500
-_CHECKED_DRAWS, _MANY_OBSERVATIONS = 32, 50
+_CHECKED_DRAWS, _CHECKED_ROWS, _MANY_OBSERVATIONS = 32, 2_000, 50
 
 
 @dataclass(frozen=True)
@@ -86,21 +86,34 @@ class Stage:
         points, fitted = plain.points, likelihood.fitted
         draws = points.x[self.rng.choice(len(points.x), 1_000, p=points.weights)]
         route = fitted.view.route if fitted else "none"
-        beyond = checks.share_beyond(likelihood.x, draws, region.holds(self.space.encode(draws)))
+        shortfall = convergence.unsampled(annealing) or self._unsettled(likelihood, region, draws)
         found = {
             "p_value": checks.p_value(likelihood, draws[:_CHECKED_DRAWS], self.rng),
             "route": route,
             "learnt_columns": fitted.view.rows.shape[1] if fitted else 0,
             "learnt_rows": len(likelihood.x),
             "power": likelihood.power,
-            "beyond": beyond,
-            "converged": is_settled(annealing) and beyond <= MOST_BEYOND,
+            "converged": not shortfall,
+            "shortfall": shortfall,
         }
         evidence = _evidence(likelihood, draws, plain.record) if route == "all" else (None, None)
         found |= dict(zip(("log_evidence", "log_evidence_error"), evidence, strict=True))
         ranks = checks.ranks(fitted, self.rng) if fitted else np.empty((0, self.space.dim + 1))
         parts = plain.flow, plain.targets.columns, points, plain.record | found | record
         return SimulatedPosterior(*parts, self.observed, self.simulations, ranks)
+
+    def _unsettled(self, likelihood: LearntLikelihood, region: Region, draws: Floats) -> str | None:
+        rows = likelihood.x[:_CHECKED_ROWS]
+        reason = convergence.beyond(likelihood.x, draws, region.holds(self.space.encode(draws)))
+        if reason or isinstance(self.proposal, FromPrior):
+            return reason
+        at_rows, at_draws = (self.space.prior.log_prob(x) + likelihood(x) for x in (rows, draws))
+        return convergence.unreached(at_rows, at_draws, self._breadth)
+
+    @property
+    def _breadth(self) -> float:
+        """Within the posterior of many observations, one output would hardly be seen to change."""
+        return float(len(self.observed) ** (1 / 3))
 
     @property
     def _encoded(self) -> Floats:
@@ -116,9 +129,8 @@ class Stage:
         return LearntLikelihood(x[rows], y[rows], self.observed, final, self.rng)
 
     def _design(self, region: Region, power: float) -> Search:
-        # Within the posterior of many observations, one output would hardly be seen to change.
-        likelihood, power = self._learn(region, False), power / len(self.observed) ** (1 / 3)
-        return self._search(lambda x: power * likelihood(x), region)
+        likelihood = self._learn(region, False)
+        return self._search(lambda x: power / self._breadth * likelihood(x), region)
 
     def _search(self, log_likelihood: Callable[[Floats], Floats], region: Region) -> Search:
         effort = float(np.clip(_MANY_OBSERVATIONS / len(self.observed), 0.15, 1))

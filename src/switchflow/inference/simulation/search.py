@@ -17,7 +17,6 @@ ESS = 30_000
 PLENTY = 2_500, 6_000
 """Between these numbers of simulations the focus tightens. With few, far ones still teach much."""
 
-_LEAST_ESS = 1_000
 _FIRST_POINTS, _POINTS, _FINAL_POINTS = 12_000, 6_000, 20_000
 _MOST_ROUNDS, _MOST_FINAL_ROUNDS = 40, 6
 # The share of a proposal's draws that lie outside its region, and the rows that are then all kept.
@@ -122,12 +121,3 @@ class Search:
         u, log_proposal = u[log_proposal > -np.inf], log_proposal[log_proposal > -np.inf]
         values = self.log_likelihood(self.space.decode(u)) + self.region.log_trust(u)
         return Round(proposal, forecast, u, log_proposal, self.space.log_prior(u), values)
-
-
-def is_settled(annealing: Annealing) -> bool:
-    """Whether its points follow the learnt posterior.
-
-    Nearly even weights often fail by their Pareto k, but at the full size none counts for much.
-    """
-    least = annealing.ess if annealing.is_heavy else _LEAST_ESS
-    return annealing.power == 1 and annealing.estimate.ess >= least
