@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from switchflow.fitting.extremes import with_matched_tails
-from switchflow.fitting.phases import train_in_phases
+from switchflow.fitting.phases import leader, train_in_phases
 from switchflow.fitting.screening import ignoring, useless_columns, without
 from switchflow.fitting.setup import Setup, trainer_for
 from switchflow.flow.conditional import ConditionalControl
@@ -36,9 +36,9 @@ class Factor:
         rows = self._own(setup.rows)
         self.useless = group.from_rank_zero(lambda: useless_columns(rows, setup, seed))
         rows = without(self.useless, rows)
-        self.trainer = trainer_for(
+        self.rivals = trainer_for(
             rows, setup.validation, setup.sizes, seed, group, per_group=setup.per_group
-        )
+        ).rivals()
 
     def _own(self, rows: Dataset) -> Dataset:
         if (j := self.place) is None:
@@ -54,7 +54,7 @@ class Factor:
 
     def finish(self, rows: Dataset) -> tuple[ConditionalControl, float]:
         """The flow, with the tails of the table's `rows`, and its validation NLL."""
-        flow, nll = self.trainer.finish()
+        flow, nll = leader(self.rivals).finish()
         flow = ignoring(self.useless, self.givens, flow)
         return with_matched_tails(flow, rows) if self.place is None else flow, nll
 
@@ -74,14 +74,14 @@ class Factors:
         places += [None] * bool(self.rows.targets.columns)
         # A trainer seeds its folds with the next few numbers.
         self.factors = [Factor(setup, j, seed + 100 * i, group) for i, j in enumerate(places)]
-        self.trainers = [factor.trainer for factor in self.factors]
+        self.trainers = [trainer for factor in self.factors for trainer in factor.rivals]
 
     def train(
         self, stream: Lots | None, stop: Callable[[], bool], after_steps: Callable[[], object]
     ) -> bool:
         """Run what is left, and tell whether that was all."""
         return all(
-            train_in_phases(one.trainer, stream and one.lots(stream), stop, lambda _: after_steps())
+            train_in_phases(one.rivals, stream and one.lots(stream), stop, after_steps)
             for one in self.factors
         )
 

@@ -1,6 +1,6 @@
 """The phases of a fit. Each starts from the best weights so far, with large steps again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import IntEnum
 from functools import lru_cache
@@ -38,74 +38,95 @@ class Phase(IntEnum):
     FIRST, AUGMENTED, REPEAT, EXTRA, LONG_AUGMENTED, LONG_REPEAT = range(6)
 
 
+_AUGMENTING = Phase.AUGMENTED, Phase.LONG_AUGMENTED
+
+
+def leader(rivals: Sequence[Trainer]) -> Trainer:
+    """The first, unless another validates better by more than luck. Training keeps it ahead."""
+    return min(rivals, key=lambda one: one.stopping.best + one.luck * (one is not rivals[0]))
+
+
 def train_in_phases(
-    trainer: Trainer,
-    stream: Lots | None = None,
-    stop: Callable[[], bool] = lambda: False,
-    after_steps: Callable[[Trainer], object] = lambda _: None,
+    rivals: Sequence[Trainer],
+    stream: Lots | None,
+    stop: Callable[[], bool],
+    after_steps: Callable[[], object],
 ) -> bool:
-    """Run what is left of the phases, unless `stop()` holds first. A `stream` has just one."""
-    sizes = trainer.sizes
+    """Run what is left of the phases, unless `stop()` holds first.
 
-    def train(steps: float, final_rate: float, batch: int, lots: list[Lots] | None = None) -> bool:
-        # The first phase is too short to give up on.
-        patience = np.inf if trainer.phase == Phase.FIRST and not stream else 0.5
-        schedule = Schedule(max(round(steps), 1), final_rate)
-        return trainer.train(schedule, batch, lots, patience, stop, after_steps)
-
-    def train_later(own: Hyperparameters, augment: Phase, repeat: Phase) -> bool:
-        if trainer.phase < augment:
-            hurdle = trainer.luck if augment == Phase.LONG_AUGMENTED else 0.0
-            trainer.begin(augment if redrawn.any() else repeat, hurdle)
-        if trainer.phase == augment:
-            # With rows to spare, the noise of the steps does no good. A small table can use more.
-            share = _LATER_SHARE * max(10_000 / sizes.rows, 1) ** 0.15
-            lots = _augmented(trainer, own, redrawn, stop)
-            if not train(share * own.steps, 0, 2 * sizes.batch, lots):
-                return False
-            if trainer.stopping.gain > _CLEAR_GAIN or not trainer.stopping.trained:
-                return True
-            # More passes over the rows overfit more, yet often win narrowly by luck.
-            trainer.begin(repeat, hurdle=trainer.luck)
-        is_over = trainer.phase > repeat
-        return is_over or train(_LATER_SHARE * own.steps, sizes.final_rate, sizes.batch)
-
+    All the `rivals` take the first, and their `leader` the rest. A `stream` has rows enough for the
+    last and largest of them, and just one phase.
+    """
+    sizes, redrawn = rivals[0].sizes, redrawn_columns(rivals[0].model.training)
     if stream:
-        return train(sizes.steps, sizes.final_rate, sizes.batch, [stream])
-    redrawn, is_long = redrawn_columns(trainer.model.training), sizes.effort > _USUAL_EFFORT
-    usual = replace(sizes, steps=round(sizes.steps / sizes.effort)) if is_long else sizes
-    if trainer.phase == Phase.FIRST:
-        if not train(_FIRST_SHARE * usual.steps, sizes.final_rate, sizes.batch):
-            return False
-        is_settled = sizes.rows >= _CONVINCING_ROWS or not redrawn.any()
-        if is_settled and not (trainer.stopping.trained or is_long):
-            return True
-    if not train_later(usual, Phase.AUGMENTED, Phase.REPEAT):
+        schedule = Schedule(sizes.steps, sizes.final_rate)
+        return rivals[-1].train(schedule, sizes.batch, [stream], 0.5, stop, after_steps)
+
+    def train(trainer: Trainer) -> bool:
+        phase, lots, batch = Phase(trainer.phase), None, sizes.batch
+        if phase in _AUGMENTING:
+            lots, batch = _augmented(trainer, redrawn, stop), 2 * batch
+        # The first phase is too short to give up on.
+        patience = np.inf if phase == Phase.FIRST else 0.5
+        return trainer.train(_schedule(phase, sizes), batch, lots, patience, stop, after_steps)
+
+    if not all(train(trainer) for trainer in rivals):
         return False
-    if is_long:
-        return train_later(sizes, Phase.LONG_AUGMENTED, Phase.LONG_REPEAT)
+    trainer = leader(rivals)
+    while phase := _next_phase(trainer, bool(redrawn.any())):
+        # More passes over the rows overfit more, yet often win narrowly by luck.
+        is_fresh = trainer.phase == Phase.FIRST or phase == Phase.EXTRA
+        trainer.begin(phase, hurdle=0.0 if is_fresh else trainer.luck)
+        if not train(trainer):
+            return False
+    return True
+
+
+def _next_phase(trainer: Trainer, can_augment: bool) -> Phase | None:
+    phase, sizes, trained = trainer.phase, trainer.sizes, trainer.stopping.trained
+    has_paid, is_long = trainer.stopping.gain > _CLEAR_GAIN, sizes.effort > _USUAL_EFFORT
+    if phase == Phase.FIRST:
+        if not (trained or is_long) and (sizes.rows >= _CONVINCING_ROWS or not can_augment):
+            return None
+        return Phase.AUGMENTED if can_augment else Phase.REPEAT
+    if phase in _AUGMENTING and trained and not has_paid:
+        return Phase(phase + 1)
+    if is_long and phase < Phase.LONG_AUGMENTED:
+        return Phase.LONG_AUGMENTED if can_augment else Phase.LONG_REPEAT
     # A table that is too large for folds, and still repays training, has more detail to give.
-    has_more = trainer.stopping.gain > _CLEAR_GAIN and len(trainer.runs) == 1
-    if trainer.phase == Phase.REPEAT and has_more:
-        trainer.begin(Phase.EXTRA)
-    if trainer.phase != Phase.EXTRA:
-        return True
-    return train(_EXTRA_SHARE * sizes.steps, max(sizes.final_rate, _EXTRA_FINAL_RATE), sizes.batch)
+    return Phase.EXTRA if phase == Phase.REPEAT and has_paid and len(trainer.runs) == 1 else None
 
 
-def _augmented(
-    trainer: Trainer, sizes: Hyperparameters, redrawn: Mask, stop: Callable[[], bool]
-) -> list[Lots]:
-    """A fold has a surrogate that never saw its validation rows. A model beside them has all."""
-    folds = trainer.folds
+def _usual(sizes: Hyperparameters) -> Hyperparameters:
+    is_long = sizes.effort > _USUAL_EFFORT
+    return replace(sizes, steps=round(sizes.steps / sizes.effort)) if is_long else sizes
 
-    def surrogate(fold: Run) -> Surrogate:
-        return Surrogate(
-            fold.training, redrawn, sizes, np.random.default_rng([fold.seed, 0, 1]), stop
-        )
+
+def _schedule(phase: Phase, sizes: Hyperparameters) -> Schedule:
+    steps = sizes.steps if phase >= Phase.LONG_AUGMENTED else _usual(sizes).steps
+    share, final_rate = _FIRST_SHARE if phase == Phase.FIRST else _LATER_SHARE, sizes.final_rate
+    if phase in _AUGMENTING:
+        # With rows to spare, the noise of the steps does no good. A small table can use more.
+        share, final_rate = share * max(10_000 / sizes.rows, 1) ** 0.15, 0.0
+    elif phase == Phase.EXTRA:
+        share, final_rate = _EXTRA_SHARE, max(final_rate, _EXTRA_FINAL_RATE)
+    return Schedule(max(round(share * steps), 1), final_rate)
+
+
+def _augmented(trainer: Trainer, redrawn: Mask, stop: Callable[[], bool]) -> list[Lots]:
+    """A fold has surrogates that never saw its validation rows. A model beside them has all.
+
+    A longer surrogate would overfit, so great effort buys more of them, whose errors average out.
+    """
+    folds, sizes = trainer.folds, _usual(trainer.sizes)
+    each = round(sizes.effort) if trainer.phase == Phase.LONG_AUGMENTED else 1
+
+    def surrogate(job: tuple[Run, int]) -> Surrogate:
+        rng = np.random.default_rng([job[0].seed, job[1], 1])
+        return Surrogate(job[0].training, redrawn, sizes, rng, stop)
 
     def lots(run: Run) -> Lots:
-        own = [surrogates[folds.index(run)]] if run in folds else surrogates
+        own = surrogates[folds.index(run) :: len(folds)] if run in folds else surrogates
 
         @lru_cache(1)
         def drawn(count: int) -> Lots:
@@ -115,5 +136,5 @@ def _augmented(
         lasts = max(_ROWS_PER_DRAWING, _PASSES_PER_DRAWING * len(run.training))
         return lambda index, size: drawn(index * size // lasts)(index, size)
 
-    surrogates = in_threads(surrogate, folds)
+    surrogates = in_threads(surrogate, [(fold, k) for k in range(each) for fold in folds])
     return [lots(run) for run in trainer.runs]

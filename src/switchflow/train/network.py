@@ -1,7 +1,7 @@
 """The trainable part of the model, in the direction from residuals to noise."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from switchflow.kernels import network as kernels
 from switchflow.kernels.gradient import TILE, Pieces
 from switchflow.kernels.matrices import aligned_zeros, whole_lines
 from switchflow.kernels.network import KNOTS, Batch
+from switchflow.train.curves import Curves
 from switchflow.train.hyperparameters import SHARING, Hyperparameters
 from switchflow.train.optimizer import Group, Parameters
 from switchflow.train.validation import Noise
@@ -31,6 +32,9 @@ class Network:
     Every layer of the conditioner reads the one before and the context itself. A gate on each
     context column lets the soft threshold close a useless one for all layers at once. The network
     starts as the identity. `others` are further weights to train with it, such as an embedding's.
+
+    Attributes:
+        context_dim: The context's columns, and after them any `curves` of them.
     """
 
     kernel = staticmethod(kernels.run)
@@ -42,20 +46,24 @@ class Network:
         sizes: Hyperparameters,
         rng: np.random.Generator,
         others: Mapping[str, Group] | None = None,
+        curves: Curves | None = None,
     ) -> None:
-        self.dim, self.context_dim = dim, context_dim
+        self.dim, self._given, self._curves = dim, context_dim, curves
+        self.context_dim = context_dim + (curves.width if curves else 0)
         self.depth, self.width = (sizes.depth, sizes.width) if context_dim else (0, 0)
         groups = self._conditioner(rng) | self._pieces(sizes.pieces, rng)
-        self.parameters = Parameters({**groups, **(others or {})})
+        rises = {"rises": curves.rises} if curves else {}
+        self.parameters = own = Parameters({**groups, **rises, **(others or {})})
+        views = own.views(own.values), own.views(own.gradient)
         self._weights, self._gradient = (
-            kernels.Weights(**{name: self.parameters.views(vector)[name] for name in groups})
-            for vector in (self.parameters.values, self.parameters.gradient)
+            kernels.Weights(**{name: view[name] for name in groups}) for view in views
         )
+        self._rises, self._rises_grad = (view.get("rises", _NOT_WANTED) for view in views)
         self._buffers: dict[int, kernels.Buffers] = {}
 
     def _conditioner(self, rng: np.random.Generator) -> dict[str, Group]:
         width, columns = self.width, self.context_dim
-        first = rng.uniform(-1, 1, (columns + 1, width)) / np.sqrt(max(columns, 1))
+        first = rng.uniform(-1, 1, (columns + 1, width)) / np.sqrt(max(self._given, 1))
         hidden = rng.uniform(-1, 1, (max(self.depth - 1, 0), width + columns + 1, width))
         hidden[:, width:-1] = 0
         # A gate's jitter blurs everything, and few columns hide few useless ones.
@@ -86,7 +94,11 @@ class Network:
 
     def add_gradient(self, batch: Batch, contexts_grad: np.ndarray = _NOT_WANTED) -> None:
         """Add the gradient of the batch's mean weighted loss. Weights may have either sign."""
+        if self._curves:
+            contexts_grad = np.zeros((len(batch.weights), self.context_dim), np.float32)
         self._run(batch, _NOT_WANTED[None], _NOT_WANTED, contexts_grad)
+        if self._curves:
+            self._curves.add_gradient(batch.contexts, contexts_grad, self._rises_grad)
 
     def noise(self, batch: Batch) -> Noise:
         """What the network, as it stands, makes of some rows."""
@@ -98,9 +110,11 @@ class Network:
 
     def _run(self, batch: Batch, *outputs: np.ndarray) -> None:
         rows, samples = batch.log_factors.shape
-        expected = (rows, samples, self.dim), (rows, self.context_dim), (rows,)
+        expected = (rows, samples, self.dim), (rows, self._given), (rows,)
         if (shapes := tuple(array.shape for array in batch[:3])) != expected:
             raise ValueError(f"expected a batch of shapes {expected}, not {shapes}")
+        if self._curves:
+            batch = batch._replace(contexts=self._curves.appended(batch.contexts, self._rises))
         if samples not in self._buffers:
             depth, width, (splines, _) = self.depth, self.width, self._weights.coupling.shape
             inputs, padded = width + self.context_dim + 1, self._weights.shift.shape[1]
@@ -138,34 +152,39 @@ class Network:
         """The pieces; and those groups' outputs, as slopes on their features and intercepts."""
         own = kernels.Weights(*(array.astype(np.float64) for array in self._weights))
         layers: list[Layer] = []
+        curves, constants = [], np.zeros(self.context_dim)
+        if self._curves:
+            curves, constants[self._given :] = self._curves.layers(self._rises, self._given)
+        on_features = partial(self._on_features, layers=layers, constants=constants)
         gains = own.bends + _first_gains(self.depth, self.width)
         for i, matrix in enumerate([own.first, *own.hidden][: self.depth]):
-            weight, bias = self._on_features(matrix, layers, own.gates[:, None])
+            weight, bias = on_features(matrix, gates=own.gates[:, None])
             units = slice(i * self.width, (i + 1) * self.width)
             layers.append(Layer(weight, bias, KNOTS.astype(np.float64), gains[:, units]))
         heads = np.vstack([getattr(own, name) for name in outputs])
         inputs = self.width + self.context_dim + 1
-        slopes, intercept = self._on_features(heads.T[:inputs], layers)
+        slopes, intercept = on_features(heads.T[:inputs])
         biases, coupling = own.b, np.zeros((self.context_dim, len(own.b)))
         if layers:
             matrix = np.pad(own.coupling.T, ((0, self.context_dim + 1), (0, 0)))
-            weight, bias = self._on_features(matrix, layers)
+            weight, bias = on_features(matrix)
             layers.append(Layer.relu(weight, bias + _ALWAYS_OPEN))
             shared = np.eye(len(bias)).repeat(SHARING, axis=1)
             biases, coupling = biases - _ALWAYS_OPEN, np.pad(shared, ((len(weight), 0), (0, 0)))
         slopes = np.pad(slopes, ((0, len(coupling) - len(slopes)), (0, 0)))
-        pieces = ConditionalControl(Control(own.w, own.a, biases), coupling, tuple(layers))
+        pieces = ConditionalControl(Control(own.w, own.a, biases), coupling, (*curves, *layers))
         return pieces, (slopes, intercept)
 
     def _on_features(
-        self, matrix: Floats, layers: list[Layer], gates: Floats | float = 1.0
+        self, matrix: Floats, layers: list[Layer], constants: Floats, gates: Floats | float = 1.0
     ) -> tuple[Floats, Floats]:
         """A matrix on (the last units, the context, 1) as weights on all features, and a bias."""
         on_units, on_context, bias = np.split(matrix, [-1 - self.context_dim, -1])
         earlier = np.zeros((self.width * max(len(layers) - 1, 0), matrix.shape[1]))
         # In training a unit is zero where its input is. A layer's units lack that constant.
         at_zero = layers[-1].at_zero if layers else np.empty(0)
-        return np.vstack([on_context * gates, earlier, on_units]), bias[0] - at_zero @ on_units
+        bias = bias[0] - at_zero @ on_units + constants @ (on_context := on_context * gates)
+        return np.vstack([on_context, earlier, on_units]), bias
 
 
 @cache

@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from copy import copy
 
 import numpy as np
 
 from switchflow.arrays import Floats
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.kernels.network import Batch
+from switchflow.train.curves import Curves
 from switchflow.train.dataset import Dataset, Lots
 from switchflow.train.hyperparameters import Hyperparameters
 from switchflow.train.network import Network
@@ -58,8 +60,16 @@ class Run:
             validation = self.rare_labels.as_new(validation)
             self._validate_by(validation.partly_hidden(rng), rng)
         self._unhidden = validation
-        self.network = network or self._network(sizes, rng)
-        self.parameters = self.network.parameters
+        self._adopt(network or self._network(sizes, rng))
+
+    def with_curves(self, curves: Curves, sizes: Hyperparameters) -> "Run":
+        """A rival on the same rows and initialisation, whose network also reads those curves."""
+        rival, own, rng = copy(self), self.network, np.random.default_rng([self.seed, 1])
+        rival._adopt(type(own)(own.dim, own.context_dim, sizes, rng, curves=curves))
+        return rival
+
+    def _adopt(self, network: Network) -> None:
+        self.network, self.parameters = network, network.parameters
         self.optimizer, self.shrink = Optimizer(self.parameters), 0.0
         self.initial, self.best = self.parameters.values.copy(), self.parameters.values.copy()
 

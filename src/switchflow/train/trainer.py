@@ -8,6 +8,7 @@ import numpy as np
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.kernels.network import Batch
 from switchflow.kernels.threads import in_threads
+from switchflow.train.curves import Curves
 from switchflow.train.dataset import Lots
 from switchflow.train.hyperparameters import Hyperparameters
 from switchflow.train.loop import Schedule, optimise
@@ -48,6 +49,14 @@ class Trainer:
         self.stopping = EarlyStopping(initial.mean(self._initial_nll)[0])
         self.stopping.begin_phase()
 
+    def rivals(self) -> list["Trainer"]:
+        """Before training: this one, and one with `Curves` if the context has a use for them."""
+        if not (curves := Curves.of(self.model.subsample.contexts)):
+            return [self]
+        runs = {run: run.with_curves(curves, self.sizes) for run in self.runs}
+        folds = [runs[fold] for fold in self.folds]
+        return [self, Trainer(runs[self.model], folds, self.sizes, self.group)]
+
     @property
     def total_steps(self) -> int:
         return self._earlier_steps + self.step
@@ -70,7 +79,7 @@ class Trainer:
         lots: Sequence[Lots] | None = None,
         patience: float = 0.5,
         stop: Callable[[], bool] = lambda: False,
-        after_steps: Callable[["Trainer"], object] = lambda _: None,
+        after_steps: Callable[[], object] = lambda: None,
         description: str | None = "Fitting",
     ) -> bool:
         """Run the rest of a phase, and tell whether it ended by itself.
@@ -106,7 +115,7 @@ class Trainer:
                 if self.step == schedule.steps or self.step % (stride * strides) == 0:
                     self._evaluate(self.step / schedule.steps)
                 show(stride)
-                after_steps(self)
+                after_steps()
         return True
 
     def _has_stalled(self, patience: float) -> bool:
