@@ -100,7 +100,7 @@ def test_only_an_empty_target_or_limit_or_an_infinity_costs_a_row():
     with pytest.warns(DataWarning) as notes:
         fitted = sf.fit(rows, list(rows)[1:], bounds={"x": ("low", None)}, effort=0.01)
     assert fitted.record["empty_cells"] == {"x": 1, "full": 1, "low": 1}
-    assert "ignored the constant context 'void'" in str(notes[-1].message)
+    assert "ignored the constant or empty context 'void'" in str(notes[-1].message)
     assert fitted.givens.columns[-2].describe().startswith("filled or not")
     for optional, cause in {"low": "bounds a target", "x": "but the context is"}.items():
         with pytest.raises(ValueError, match=cause):

@@ -34,7 +34,6 @@ _STRAY = 10
 # The nats that a profile may cost the rows on average, and any one of them.
 _MEAN_LOSS, _ROW_LOSS = 0.005, 4.0
 _DRAWS, _DRAWS_PER_ROW = 60_000, 25
-_EXPANDED_CELLS = 2**22
 
 
 def with_matched_tails(flow: ConditionalControl, rows: Dataset) -> ConditionalControl:
@@ -174,12 +173,10 @@ def _log_density(flow: ConditionalControl, u: Floats, rows: Dataset) -> Floats:
 
 
 def _move(flow: ConditionalControl, points: Floats, rows: Dataset) -> tuple[Floats, Floats]:
-    """Move (rows, k, d) points, so few rows at a time that their expanded contexts stay small."""
+    """Move (rows, k, d) points at the rows' contexts."""
     count, each, dim = points.shape
     moved, log_det = np.empty(points.shape), np.empty((count, each))
-    size = 1 + _EXPANDED_CELLS // (1 + rows.givens.width)
-    for start in range(0, count, size):
-        part = np.arange(start, min(start + size, count))
+    for part in rows.parts():
         edges, contexts = np.arange(len(part) + 1) * each, rows[part].contexts
         ends, gains = flow.move(points[part].reshape(-1, dim), contexts, edges, with_log_det=True)
         moved[part], log_det[part] = ends.reshape(-1, each, dim), gains.reshape(-1, each)

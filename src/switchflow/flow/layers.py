@@ -24,6 +24,17 @@ class Layer(NamedTuple):
         return cls(weight, bias, np.zeros(1), np.ones((1, len(bias))))
 
     @classmethod
+    def clamped(
+        cls, weight: Floats, bias: Floats, low: Floats, high: Floats
+    ) -> tuple["Layer", Floats]:
+        """Units and constants that add up to clip(features @ weight, low, high) + bias."""
+        # The units share their knots, so each is scaled to a window of the typical size.
+        window = np.median(high - low)
+        scale = window / (high - low)
+        gains = np.outer([1, -1], 1 / scale)
+        return cls(weight * scale, -low * scale, np.array([0, window]), gains), low + bias
+
+    @classmethod
     def linear(cls, weight: Floats) -> "Layer":
         """features @ weight, for the kernels. No control has such a layer."""
         return cls(weight, np.zeros(weight.shape[1]), np.empty(0), np.empty((0, weight.shape[1])))

@@ -126,4 +126,4 @@ class LabelRun(Run):
     def finish(
         self, noise: Noise, folds: Sequence[Run], rows: float
     ) -> tuple[ConditionalControl, Floats]:
-        return self._log_odds.then(self.network.control()).pruned(), -noise.log_det[0]
+        return self._log_odds.then(self._trained()).pruned(), -noise.log_det[0]

@@ -17,6 +17,7 @@ from switchflow.train.initialisation import Initialisation
 _DEQUANTISATION_SAMPLES = 4
 # A bin is wide from this share of the residuals' spread on.
 _WIDE_BIN = 0.1
+_EXPANDED_CELLS, _FEATURES = 2**22, 500
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,11 @@ class Dataset:
     def contexts(self) -> Floats:
         """The flow's inputs. With categories they are large, and made anew at each call."""
         return self.givens.expand(self.y)
+
+    def parts(self) -> list[Integers]:
+        """The rows' numbers, so few at a time that their contexts and features stay small."""
+        size = 1 + _EXPANDED_CELLS // (_FEATURES + self.givens.width)
+        return np.split(np.arange(len(self)), range(size, len(self), size))
 
     def partly_hidden(self, rng: np.random.Generator) -> "Dataset":
         """The rows with some context cells hidden, if the encodings ask for that."""

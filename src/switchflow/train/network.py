@@ -1,7 +1,7 @@
 """The trainable part of the model, in the direction from residuals to noise."""
 
-from collections.abc import Callable, Mapping
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 
 import numpy as np
 
@@ -21,8 +21,9 @@ from switchflow.train.validation import Noise
 SMOOTHING = 0.05
 """The width of the boundary term's kernel, in units of the residuals' spread."""
 
-# A ReLU unit raised this far never closes, and so carries a linear function of the features.
-_ALWAYS_OPEN = 1024.0
+# An output may go this share of its range beyond what the rows gave it.
+_MARGIN, _LEAST_MARGIN = 0.25, 0.01
+_VAST = 1024.0
 _NOT_WANTED = np.empty((0, 0), np.float32)
 
 
@@ -143,37 +144,41 @@ class Network:
         room = self._buffers[samples]
         self.kernel(self._weights, room, batch, self._gradient, kernels.Outputs(*outputs))
 
-    def control(self) -> ConditionalControl:
-        """The same map as a control, in float64."""
-        pieces, (slopes, intercept) = self._pieces_and("shift")
+    def control(self, seen: Iterable[Floats] = ()) -> ConditionalControl:
+        """The same map as a control, in float64.
+
+        Its conditioner's outputs stop a little beyond those at the `seen` blocks of contexts, if
+        there are any. Far from its rows a network runs wild, and the initialisation does not.
+        """
+        pieces, (slopes, intercept) = self._pieces_and("shift", seen=seen)
         return ConditionalControl.shift(slopes, intercept, pieces.layers).then(pieces)
 
-    def _pieces_and(self, *outputs: str) -> tuple[ConditionalControl, tuple[Floats, Floats]]:
+    def _pieces_and(
+        self, *outputs: str, seen: Iterable[Floats] = ()
+    ) -> tuple[ConditionalControl, tuple[Floats, Floats]]:
         """The pieces; and those groups' outputs, as slopes on their features and intercepts."""
         own = kernels.Weights(*(array.astype(np.float64) for array in self._weights))
         layers: list[Layer] = []
         curves, constants = [], np.zeros(self.context_dim)
         if self._curves:
             curves, constants[self._given :] = self._curves.layers(self._rises, self._given)
-        on_features = partial(self._on_features, layers=layers, constants=constants)
         gains = own.bends + _first_gains(self.depth, self.width)
         for i, matrix in enumerate([own.first, *own.hidden][: self.depth]):
-            weight, bias = on_features(matrix, gates=own.gates[:, None])
+            weight, bias = self._on_features(matrix, layers, constants, own.gates[:, None])
             units = slice(i * self.width, (i + 1) * self.width)
             layers.append(Layer(weight, bias, KNOTS.astype(np.float64), gains[:, units]))
-        heads = np.vstack([getattr(own, name) for name in outputs])
-        inputs = self.width + self.context_dim + 1
-        slopes, intercept = on_features(heads.T[:inputs])
-        biases, coupling = own.b, np.zeros((self.context_dim, len(own.b)))
-        if layers:
-            matrix = np.pad(own.coupling.T, ((0, self.context_dim + 1), (0, 0)))
-            weight, bias = on_features(matrix)
-            layers.append(Layer.relu(weight, bias + _ALWAYS_OPEN))
-            shared = np.eye(len(bias)).repeat(SHARING, axis=1)
-            biases, coupling = biases - _ALWAYS_OPEN, np.pad(shared, ((len(weight), 0), (0, 0)))
-        slopes = np.pad(slopes, ((0, len(coupling) - len(slopes)), (0, 0)))
-        pieces = ConditionalControl(Control(own.w, own.a, biases), coupling, (*curves, *layers))
-        return pieces, (slopes, intercept)
+        splines, inputs = len(own.coupling), self.width + self.context_dim + 1
+        heads = [np.pad(own.coupling, ((0, 0), (0, inputs - self.width)))]
+        heads += [getattr(own, name)[:, :inputs] for name in outputs]
+        slopes, intercept = self._on_features(np.vstack(heads).T, layers, constants)
+        if layers := curves + layers:
+            last, intercept = Layer.clamped(slopes, intercept, *_reach(layers, slopes, seen))
+            layers.append(last)
+            slopes = np.eye(sum(slopes.shape), slopes.shape[1], -len(slopes))
+        biases = own.b + intercept[:splines].repeat(SHARING)
+        coupling = slopes[:, :splines].repeat(SHARING, axis=1)
+        pieces = ConditionalControl(Control(own.w, own.a, biases), coupling, tuple(layers))
+        return pieces, (slopes[:, splines:], intercept[splines:])
 
     def _on_features(
         self, matrix: Floats, layers: list[Layer], constants: Floats, gates: Floats | float = 1.0
@@ -185,6 +190,16 @@ class Network:
         at_zero = layers[-1].at_zero if layers else np.empty(0)
         bias = bias[0] - at_zero @ on_units + constants @ (on_context := on_context * gates)
         return np.vstack([on_context, earlier, on_units]), bias
+
+
+def _reach(layers: list[Layer], slopes: Floats, seen: Iterable[Floats]) -> tuple[Floats, Floats]:
+    """The range of features @ slopes at those contexts, with a margin. Without any, a vast one."""
+    conditioner = ConditionalControl.shift(slopes[:, :1], np.zeros(1), tuple(layers))
+    blocks = (conditioner.features(contexts) @ slopes for contexts in seen)
+    ends = [end for values in blocks for end in (values.min(axis=0), values.max(axis=0))]
+    ends = ends or [np.full(slopes.shape[1], side * _VAST) for side in (-1, 1)]
+    margin = np.maximum(_MARGIN * np.ptp(ends, axis=0), _LEAST_MARGIN)
+    return np.min(ends, axis=0) - margin, np.max(ends, axis=0) + margin
 
 
 @cache

@@ -112,7 +112,7 @@ class Run:
 
         Its spread and tails are set by their pooled `noise`.
         """
-        start, trained = self.start.control, self.network.control()
+        start, trained = self.start.control, self._trained()
         if self.rare_labels.indicators.size:
             noise, log_c = widened(noise, np.vstack([fold.rare_classes() for fold in folds]))
             trained = trained.then(self.rare_labels.control(log_c, len(noise.z)))
@@ -122,6 +122,13 @@ class Run:
         if not start.context_dim:
             start = ConditionalControl.ignoring_context(start.pieces, trained.context_dim)
         return start.then(trained).then(tails.control(len(noise.z))).pruned().reversed, nll
+
+    def _trained(self) -> ConditionalControl:
+        """The network's control, held to what it does on the rows, with cells hidden or not."""
+        rows = self.training
+        views = [rows, rows.partly_hidden(np.random.default_rng(self.seed))]
+        views = views[: 1 + bool(rows.givens.hidden)]
+        return self.network.control(view[part].contexts for view in views for part in rows.parts())
 
     def batches(self, lots: Lots, size: int, first: int, group: ProcessGroup) -> Iterator[Batch]:
         """This worker's part of each batch of `size` rows, from step `first` on."""
