@@ -18,6 +18,7 @@ from switchflow.train.trainer import Trainer
 
 _FIRST_SHARE = 0.5
 _LATER_SHARE = 0.7
+_AUGMENTED_SHARE = 1.0
 _USUAL_EFFORT = 2
 # Nats per row by which a phase shows that its kind of training pays.
 _CLEAR_GAIN = 0.04
@@ -42,8 +43,8 @@ _AUGMENTING = Phase.AUGMENTED, Phase.LONG_AUGMENTED
 
 
 def leader(rivals: Sequence[Trainer]) -> Trainer:
-    """The first, unless another validates better by more than luck. Training keeps it ahead."""
-    return min(rivals, key=lambda one: one.stopping.best + one.luck * (one is not rivals[0]))
+    """The one that has gone on; or the first, unless another beats it by more than luck."""
+    return min(rivals, key=lambda t: (-t.phase, t.stopping.best + t.luck * (t is not rivals[0])))
 
 
 def train_in_phases(
@@ -74,9 +75,7 @@ def train_in_phases(
         return False
     trainer = leader(rivals)
     while phase := _next_phase(trainer, bool(redrawn.any())):
-        # More passes over the rows overfit more, yet often win narrowly by luck.
-        is_fresh = trainer.phase == Phase.FIRST or phase == Phase.EXTRA
-        trainer.begin(phase, hurdle=0.0 if is_fresh else trainer.luck)
+        trainer.begin(phase, _hurdle(phase, trainer))
         if not train(trainer):
             return False
     return True
@@ -89,12 +88,21 @@ def _next_phase(trainer: Trainer, can_augment: bool) -> Phase | None:
         if not (trained or is_long) and (sizes.rows >= _CONVINCING_ROWS or not can_augment):
             return None
         return Phase.AUGMENTED if can_augment else Phase.REPEAT
-    if phase in _AUGMENTING and trained and not has_paid:
+    if phase in _AUGMENTING and trained and trainer.stopping.hurdle:
         return Phase(phase + 1)
     if is_long and phase < Phase.LONG_AUGMENTED:
         return Phase.LONG_AUGMENTED if can_augment else Phase.LONG_REPEAT
     # A table that is too large for folds, and still repays training, has more detail to give.
     return Phase.EXTRA if phase == Phase.REPEAT and has_paid and len(trainer.runs) == 1 else None
+
+
+def _hurdle(phase: Phase, trainer: Trainer) -> float:
+    """Validation rows are few, so they overrule what is usually true only by a margin."""
+    if phase in _AUGMENTING:
+        # New rows seldom do harm, and the score to beat is the luckiest of many.
+        return -trainer.luck / 2 if trainer.stopping.trained else 0.0
+    # More passes over the rows overfit more, yet often win narrowly by luck.
+    return 0.0 if trainer.phase == Phase.FIRST or phase == Phase.EXTRA else trainer.luck
 
 
 def _usual(sizes: Hyperparameters) -> Hyperparameters:
@@ -107,7 +115,7 @@ def _schedule(phase: Phase, sizes: Hyperparameters) -> Schedule:
     share, final_rate = _FIRST_SHARE if phase == Phase.FIRST else _LATER_SHARE, sizes.final_rate
     if phase in _AUGMENTING:
         # With rows to spare, the noise of the steps does no good. A small table can use more.
-        share, final_rate = share * max(10_000 / sizes.rows, 1) ** 0.15, 0.0
+        share, final_rate = _AUGMENTED_SHARE * max(10_000 / sizes.rows, 1) ** 0.15, 0.0
     elif phase == Phase.EXTRA:
         share, final_rate = _EXTRA_SHARE, max(final_rate, _EXTRA_FINAL_RATE)
     return Schedule(max(round(share * steps), 1), final_rate)

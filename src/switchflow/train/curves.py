@@ -16,8 +16,7 @@ from switchflow.train.optimizer import Group
 
 _CELLS = 16
 _PER_COLUMN = 3
-# Beside these and a layer's units, the optimiser can still precondition the layer.
-_MOST_INPUTS = 96
+_MOST_CURVES = 96
 _REPEATED_SHARE = 0.1
 # Columns have unit spread. A narrower cell would be too steep for its hinges to cancel.
 _NARROWEST = 2.0**-10
@@ -36,7 +35,7 @@ class Curves:
     def of(cls, contexts: np.ndarray) -> "Curves | None":
         """With cells between the quantiles of some rows, if any column needs them."""
         columns = np.flatnonzero([_repeats(column) for column in contexts.T])
-        if not len(columns) or (room := _MOST_INPUTS - contexts.shape[1]) < len(columns):
+        if not 0 < len(columns) <= _MOST_CURVES:
             return None
         edges = np.full((len(columns), _CELLS + 1), np.inf, np.float32)
         means = np.zeros_like(edges[:, 1:])
@@ -46,7 +45,7 @@ class Curves:
             edges[j, : len(own)] = own
             ramps = (values[:, None] - own[:-1]) / np.diff(own)
             means[j, : len(own) - 1] = ramps.clip(0, 1).mean(axis=0)
-        return cls(columns, edges, means, min(_PER_COLUMN, room // len(columns)))
+        return cls(columns, edges, means, min(_PER_COLUMN, _MOST_CURVES // len(columns)))
 
     @property
     def width(self) -> int:

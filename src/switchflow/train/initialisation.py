@@ -74,7 +74,7 @@ def _untangle(u: Floats, design: Floats, roots: Floats, rows: float, price: floa
     dim = u.shape[1]
     if dim == 1:
         return Control.identity(1)
-    count = min(int(1.3 * rows**0.25), 16)
+    count = min(int(2 * rows**0.25), 16)
     knots = np.quantile(u, (np.arange(count) + 0.5) / count, axis=0).T
     # Each target has a block of columns: itself, then one hinge for each knot.
     columns = np.dstack([u, np.maximum(u[:, :, None] - knots, 0)]).reshape(len(u), -1)

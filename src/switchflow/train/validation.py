@@ -65,7 +65,7 @@ class EarlyStopping:
     Attributes:
         trained: Whether training has beaten the initialisation by more than chance.
         gain: What this phase has taken off the `best` score.
-        hurdle: The least that it must take off to count.
+        hurdle: The least that it must take off to count, until it has. It may be negative.
         last_gain: The step of this phase that has the phase's own best score.
     """
 
@@ -85,7 +85,7 @@ class EarlyStopping:
         """Whether this step, at which the rows score `nll`, is the best so far."""
         if (score := noise.mean(nll)[0]) < self.phase_best:
             self.last_gain, self.phase_best = step, score
-        if not score < self.best - max(self.hurdle - self.gain, 0):
+        if not score < self.best - self.hurdle:
             return False
         # The best of many evaluations beats an exact initialisation a little by chance. On wide
         # bins the initialisation is never exact.
@@ -93,5 +93,5 @@ class EarlyStopping:
         clear = _CLEAR_GAIN if len(noise.z) else _CLEAR_LABEL_GAIN
         is_real = gain > min(1.7 * error, clear) or len(noise.log_det) > 1
         self.trained = self.trained or is_real
-        self.best, self.gain = score, self.gain + self.best - score
+        self.best, self.gain, self.hurdle = score, self.gain + self.best - score, 0.0
         return True
