@@ -10,6 +10,7 @@ from scipy import stats
 from switchflow.kernels import gradient
 from switchflow.kernels.matrices import product
 from switchflow.kernels.network import Batch, losses
+from switchflow.train.curves import Curves
 from switchflow.train.hyperparameters import Hyperparameters
 from switchflow.train.network import Network
 from switchflow.train.tails import Tails
@@ -19,9 +20,11 @@ from switchflow.train.whitening import WhiteningNetwork
 SIZES = replace(Hyperparameters.for_table(100, 2), pieces=16, width=16, depth=3)
 
 
-def perturbed(context_dim, samples, rows=150, kind=Network):
+def perturbed(context_dim, samples, rows=150, kind=Network, curved=False):
     rng = np.random.default_rng(0)
-    network = kind(3, context_dim, SIZES, rng)
+    # Few levels, many levels, and values that never repeat. The batch also goes beyond them.
+    table = np.column_stack([np.arange(99) % 4, np.arange(99) % 30 / 10, rng.normal(size=99)]) - 1
+    network = kind(3, context_dim, SIZES, rng, curves=Curves.of(table) if curved else None)
     network.parameters.values += 0.05 * rng.normal(size=network.parameters.values.shape)
     shapes = (rows, samples, 3), (rows, context_dim), (rows,), (rows, samples)
     arrays = (1.5 * rng.normal(size=shape).astype(np.float32) for shape in shapes)
@@ -35,17 +38,33 @@ def through_the_control(network, batch):
     return z.reshape(rows, samples, dim).T.copy(), log_det.reshape(rows, samples).T
 
 
-@pytest.mark.parametrize("context_dim", [0, 3])
-def test_the_exported_control_is_the_network(context_dim):
-    network, batch = perturbed(context_dim, samples=2)
+@pytest.mark.parametrize(("context_dim", "curved"), [(0, False), (3, False), (3, True)])
+def test_the_exported_control_is_the_network(context_dim, curved):
+    network, batch = perturbed(context_dim, samples=2, curved=curved)
+    assert network.context_dim == context_dim + 6 * curved
     noise, (z, log_det) = network.noise(batch), through_the_control(network, batch)
     assert_allclose(noise.z, z, atol=1e-4)
     assert_allclose(noise.log_det, log_det + batch.log_factors.T, atol=1e-4)
 
 
-@pytest.mark.parametrize(("context_dim", "samples"), [(0, 1), (3, 1), (20, 4)])
-def test_the_gradient_is_the_losss(context_dim, samples):
-    network, batch = perturbed(context_dim, samples)
+def test_the_control_is_the_network_at_contexts_seen_and_stays_bounded_far_from_them():
+    network, batch = perturbed(3, samples=1)
+    x, seen, edges = batch.residuals[:, 0], batch.contexts.astype(float), np.arange(151)
+    free, held = network.control(), network.control([seen[:70], seen[70:]])
+    assert_allclose(held.move(x, seen, edges)[0], free.move(x, seen, edges)[0], atol=1e-9)
+    near, far, wild = (
+        abs(flow.move(x, scale * seen, edges)[0] - x).max()
+        for flow, scale in ((held, 1), (held, 100), (free, 100))
+    )
+    assert far < 3 * near < wild / 10
+
+
+@pytest.mark.parametrize(
+    ("context_dim", "samples", "curved"),
+    [(0, 1, False), (3, 1, False), (20, 4, False), (3, 2, True)],
+)
+def test_the_gradient_is_the_losss(context_dim, samples, curved):
+    network, batch = perturbed(context_dim, samples, curved=curved)
     own, rng = network.parameters, np.random.default_rng(1)
     # Pieces that keep volume have no boundary term, so the gradient is the pointwise one.
     weights = own.views(own.values)
@@ -59,7 +78,7 @@ def test_the_gradient_is_the_losss(context_dim, samples):
         return -np.mean(batch.weights * np.logaddexp.reduce(fits))
 
     pairs = [(weights[name], grad) for name, grad in own.views(own.gradient).items()]
-    for values, grad in [*pairs, (batch.contexts, contexts_grad)]:
+    for values, grad in pairs + [(batch.contexts, contexts_grad)] * (not curved):
         before, direction = values.copy(), rng.normal(size=values.shape)
         ends = []
         for step in (1e-5, -1e-5):

@@ -114,19 +114,24 @@ def _sizes(served: Hyperparameters, columns: int) -> Hyperparameters:
 
 
 def augmented(
-    rows: Dataset, surrogates: Sequence[Surrogate], sizes: Hyperparameters, rng: np.random.Generator
+    rows: Dataset,
+    surrogates: Sequence[Surrogate],
+    sizes: Hyperparameters,
+    rng: np.random.Generator,
+    length: int = 1,
 ) -> Dataset:
-    """Copies of the rows, most of which have new contexts, from the surrogates in equal shares."""
+    """Copies of the rows, most of which have new contexts, from the surrogates in equal shares.
+
+    A phase of `length` times the usual steps sees each real row only as often as the usual one.
+    """
     redrawn, wanted = surrogates[0].redrawn, min(sizes.steps * sizes.batch, _MOST_ROWS)
-    ordinary = np.flatnonzero(~_holds_a_sentinel(rows.y[:, redrawn]))
-    each = max(wanted // (len(rows) * (1 + _NEW_PER_REAL) * len(surrogates)), 1)
-    count, real = each * _NEW_PER_REAL, each * len(surrogates)
-    drawn = np.vstack([surrogate.draw(rows[ordinary], count, rng) for surrogate in surrogates])
+    each = max(wanted // (len(rows) * (1 + _NEW_PER_REAL)), 1)
+    order = rng.permutation(np.arange(len(rows)).repeat(each))
+    stays = _holds_a_sentinel(rows.y[:, redrawn])[order]
+    parts = zip(surrogates, np.array_split(order[~stays], len(surrogates)), strict=True)
+    drawn = np.vstack([one.draw(rows[part], _NEW_PER_REAL, rng) for one, part in parts])
     # Every row keeps its share of the whole, so those with a sentinel are copied as they are.
-    unchanged = np.full(len(rows), real * (1 + _NEW_PER_REAL))
-    unchanged[ordinary] = real
-    new = np.tile(ordinary.repeat(count), len(surrogates))
-    copies = rows[np.r_[new, np.arange(len(rows)).repeat(unchanged)]]
+    copies = rows[np.r_[np.r_[order[~stays], order[stays]].repeat(_NEW_PER_REAL), order[::length]]]
     copies.y[: len(drawn), redrawn] = drawn
     return copies
 

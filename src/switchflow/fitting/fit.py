@@ -111,7 +111,9 @@ def fit(
         setup = group.from_rank_zero(lambda: Setup.of(source, table, effort, seeds[1]))
         givens = setup.rows.givens.columns
         if not group.rank and (ignored := [column.name for column in givens if not column.width]):
-            warnings.warn(f"ignored the constant or empty context {listed(ignored)}", DataWarning, 2)
+            warnings.warn(
+                f"ignored the constant or empty context {listed(ignored)}", DataWarning, 2
+            )
         if grouping := setup.grouping:
             record["groups"] = grouping.describe()
             if not (group.rank or grouping.is_given):

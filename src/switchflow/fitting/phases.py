@@ -16,7 +16,8 @@ from switchflow.train.loop import Schedule
 from switchflow.train.run import Run
 from switchflow.train.trainer import Trainer
 
-_FIRST_SHARE = 0.5
+# The phases' lengths, as shares of the steps.
+_FIRST_SHARE, _EARLY_SHARE = 0.5, 0.2
 _LATER_SHARE = 0.7
 _AUGMENTED_SHARE = 1.0
 _USUAL_EFFORT = 2
@@ -55,7 +56,7 @@ def train_in_phases(
 ) -> bool:
     """Run what is left of the phases, unless `stop()` holds first.
 
-    All the `rivals` take the first, and their `leader` the rest. A `stream` has rows enough for the
+    The `rivals` take the first in turn, and their `leader` the rest. A `stream` has rows enough for the
     last and largest of them, and just one phase.
     """
     sizes, redrawn = rivals[0].sizes, redrawn_columns(rivals[0].model.training)
@@ -71,8 +72,11 @@ def train_in_phases(
         patience = np.inf if phase == Phase.FIRST else 0.5
         return trainer.train(_schedule(phase, sizes), batch, lots, patience, stop, after_steps)
 
-    if not all(train(trainer) for trainer in rivals):
-        return False
+    for trainer in rivals:
+        if not train(trainer):
+            return False
+        if trainer.phase > Phase.FIRST or _has_overfitted(trainer):
+            break
     trainer = leader(rivals)
     while phase := _next_phase(trainer, bool(redrawn.any())):
         trainer.begin(phase, _hurdle(phase, trainer))
@@ -81,19 +85,27 @@ def train_in_phases(
     return True
 
 
+def _has_overfitted(trainer: Trainer) -> bool:
+    """Whether the first phase was soon at its best. More weights or passes then gain nothing."""
+    sizes = trainer.sizes
+    is_early = trainer.stopping.last_gain < _EARLY_SHARE * sizes.steps / max(sizes.effort, 1)
+    return (is_early or not trainer.stopping.trained) and sizes.effort <= _USUAL_EFFORT
+
+
 def _next_phase(trainer: Trainer, can_augment: bool) -> Phase | None:
-    phase, sizes, trained = trainer.phase, trainer.sizes, trainer.stopping.trained
-    has_paid, is_long = trainer.stopping.gain > _CLEAR_GAIN, sizes.effort > _USUAL_EFFORT
+    phase, sizes, stopping = trainer.phase, trainer.sizes, trainer.stopping
+    is_long = sizes.effort > _USUAL_EFFORT
     if phase == Phase.FIRST:
-        if not (trained or is_long) and (sizes.rows >= _CONVINCING_ROWS or not can_augment):
-            return None
-        return Phase.AUGMENTED if can_augment else Phase.REPEAT
-    if phase in _AUGMENTING and trained and trainer.stopping.hurdle:
+        if can_augment and (stopping.trained or is_long or sizes.rows < _CONVINCING_ROWS):
+            return Phase.AUGMENTED
+        return None if _has_overfitted(trainer) else Phase.REPEAT
+    if phase in _AUGMENTING and stopping.trained and stopping.gain < trainer.luck:
         return Phase(phase + 1)
     if is_long and phase < Phase.LONG_AUGMENTED:
         return Phase.LONG_AUGMENTED if can_augment else Phase.LONG_REPEAT
     # A table that is too large for folds, and still repays training, has more detail to give.
-    return Phase.EXTRA if phase == Phase.REPEAT and has_paid and len(trainer.runs) == 1 else None
+    has_more = stopping.gain > _CLEAR_GAIN and len(trainer.runs) == 1
+    return Phase.EXTRA if phase == Phase.REPEAT and has_more else None
 
 
 def _hurdle(phase: Phase, trainer: Trainer) -> float:
@@ -139,7 +151,7 @@ def _augmented(trainer: Trainer, redrawn: Mask, stop: Callable[[], bool]) -> lis
         @lru_cache(1)
         def drawn(count: int) -> Lots:
             rng = np.random.default_rng([run.seed, count, 2, 1])
-            return augmented(run.training, own, sizes, rng).shuffled(run.seed + count)
+            return augmented(run.training, own, sizes, rng, each).shuffled(run.seed + count)
 
         lasts = max(_ROWS_PER_DRAWING, _PASSES_PER_DRAWING * len(run.training))
         return lambda index, size: drawn(index * size // lasts)(index, size)
