@@ -113,7 +113,7 @@ def test_great_effort_goes_on_from_the_usual_model():
 def test_a_fit_resumes_from_any_phase(rows, signal_at, tmp_path):
     table, steps = replicates(rows), []
     whole = sf.fit(*table, effort=0.1)
-    for count in (2, 5, 8):
+    for count in (2, 5, 10):
         options = {"effort": 0.1, "checkpoint": tmp_path / str(count), "resume": True}
         signal_at(count)
         with pytest.raises(KeyboardInterrupt) as stopped:

@@ -56,8 +56,8 @@ def train_in_phases(
 ) -> bool:
     """Run what is left of the phases, unless `stop()` holds first.
 
-    The `rivals` take the first in turn, and their `leader` the rest. A `stream` has rows enough for the
-    last and largest of them, and just one phase.
+    The `rivals` take the first in turn, and their `leader` the rest. A `stream` has rows enough
+    for the last and largest of them, and just one phase.
     """
     sizes, redrawn = rivals[0].sizes, redrawn_columns(rivals[0].model.training)
     if stream:
@@ -75,7 +75,7 @@ def train_in_phases(
     for trainer in rivals:
         if not train(trainer):
             return False
-        if trainer.phase > Phase.FIRST or _has_overfitted(trainer):
+        if trainer.phase > Phase.FIRST or _is_exhausted(trainer):
             break
     trainer = leader(rivals)
     while phase := _next_phase(trainer, bool(redrawn.any())):
@@ -85,11 +85,12 @@ def train_in_phases(
     return True
 
 
-def _has_overfitted(trainer: Trainer) -> bool:
-    """Whether the first phase was soon at its best. More weights or passes then gain nothing."""
-    sizes = trainer.sizes
-    is_early = trainer.stopping.last_gain < _EARLY_SHARE * sizes.steps / max(sizes.effort, 1)
-    return (is_early or not trainer.stopping.trained) and sizes.effort <= _USUAL_EFFORT
+def _is_exhausted(trainer: Trainer) -> bool:
+    """Whether the first phase learnt nothing or soon overfitted, as a longer one would."""
+    sizes, stopping = trainer.sizes, trainer.stopping
+    is_early = stopping.last_gain < _EARLY_SHARE * sizes.steps / max(sizes.effort, 1)
+    has_overfitted = is_early and stopping.relapse > trainer.luck
+    return (has_overfitted or not stopping.trained) and sizes.effort <= _USUAL_EFFORT
 
 
 def _next_phase(trainer: Trainer, can_augment: bool) -> Phase | None:
@@ -98,7 +99,7 @@ def _next_phase(trainer: Trainer, can_augment: bool) -> Phase | None:
     if phase == Phase.FIRST:
         if can_augment and (stopping.trained or is_long or sizes.rows < _CONVINCING_ROWS):
             return Phase.AUGMENTED
-        return None if _has_overfitted(trainer) else Phase.REPEAT
+        return None if _is_exhausted(trainer) else Phase.REPEAT
     if phase in _AUGMENTING and stopping.trained and stopping.gain < trainer.luck:
         return Phase(phase + 1)
     if is_long and phase < Phase.LONG_AUGMENTED:

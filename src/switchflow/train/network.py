@@ -159,7 +159,7 @@ class Network:
         """The pieces; and those groups' outputs, as slopes on their features and intercepts."""
         own = kernels.Weights(*(array.astype(np.float64) for array in self._weights))
         layers: list[Layer] = []
-        curves, constants = [], np.zeros(self.context_dim)
+        curves, constants = list[Layer](), np.zeros(self.context_dim)
         if self._curves:
             curves, constants[self._given :] = self._curves.layers(self._rises, self._given)
         gains = own.bends + _first_gains(self.depth, self.width)

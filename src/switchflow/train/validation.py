@@ -67,6 +67,7 @@ class EarlyStopping:
         gain: What this phase has taken off the `best` score.
         hurdle: The least that it must take off to count, until it has. It may be negative.
         last_gain: The step of this phase that has the phase's own best score.
+        relapse: How much worse than that its latest score is.
     """
 
     best: float
@@ -75,6 +76,7 @@ class EarlyStopping:
     hurdle: float = 0.0
     last_gain: int = 0
     phase_best: float = np.inf
+    relapse: float = 0.0
 
     def begin_phase(self, hurdle: float = 0.0) -> None:
         """Count steps from zero again. A new phase is worse than the last before it is better."""
@@ -85,6 +87,7 @@ class EarlyStopping:
         """Whether this step, at which the rows score `nll`, is the best so far."""
         if (score := noise.mean(nll)[0]) < self.phase_best:
             self.last_gain, self.phase_best = step, score
+        self.relapse = score - self.phase_best
         if not score < self.best - self.hurdle:
             return False
         # The best of many evaluations beats an exact initialisation a little by chance. On wide
