@@ -1,5 +1,7 @@
 """Bounds, periods and limits by another column, fitted at the defaults, beside the right values."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,11 +36,16 @@ def boxed():
 
 @pytest.mark.parametrize("y", [0.0, 0.1])
 def test_the_density_at_a_bound_is_the_true_one(boxed, y):
-    gaps = np.r_[0, 10.0 ** -np.arange(2, 16)]
+    gaps, errors = np.r_[0, 10.0 ** -np.arange(2, 16)], []
     exact = stats.truncnorm(-y / 0.1, np.inf, y, 0.1).logpdf(gaps) + stats.norm(0, 0.1).logpdf(0)
-    for points, at in ((gaps, y), (1 - gaps, 1 - y)):
-        found = boxed[0].log_prob(np.c_[points, np.full(len(gaps), 0.5)], [at, 0.5])
-        assert_allclose(found, exact, atol=0.35)
+    # The density ripples along a side, so it is judged at five places on each of the four.
+    for along, order in itertools.product(np.linspace(0.3, 0.7, 5), (1, -1)):
+        for points, at in ((gaps, y), (1 - gaps, 1 - y)):
+            x = np.c_[points, np.full(len(gaps), along)]
+            errors.append(boxed[0].log_prob(x[:, ::order], [at, along][::order]) - exact)
+    assert abs(np.mean(errors, axis=0)).max() < 0.15
+    assert np.std(errors, axis=0).max() < 0.35
+    assert np.ptp(np.array(errors)[:, gaps < 1e-4], axis=1).max() < 0.01
 
 
 def test_nothing_piles_up_at_a_bound_or_is_clipped_to_it(boxed):

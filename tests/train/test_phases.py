@@ -109,6 +109,31 @@ def test_great_effort_goes_on_from_the_usual_model():
     assert longer["held_out_nll"] <= usual["held_out_nll"]
 
 
+def grades(rows, seed=0):
+    """Each of 14 settings has its own effect, and its own slope in a continuous column."""
+    rng, (effects, slopes) = (
+        np.random.default_rng(seed),
+        np.random.default_rng(9).normal(size=(2, 14)),
+    )
+    setting, dose = rng.integers(14, size=rows), rng.normal(size=rows)
+    return rng.normal(effects[setting] + slopes[setting] * dose, 0.1), np.c_[setting, dose]
+
+
+def test_curves_learn_what_changes_from_one_repeated_value_to_the_next(signal_at, tmp_path):
+    model, options = (
+        sf.fit(*grades(2_000), effort=0.2),
+        {"checkpoint": tmp_path / "c", "resume": True},
+    )
+    exact = np.log(0.1 * np.sqrt(2 * np.pi * np.e))
+    assert -model.log_prob(*grades(4_000, seed=1)).mean() < exact + 0.15
+    # In the rival's first phase, and after it has won.
+    for count in (11, 8):
+        signal_at(count)
+        with pytest.raises(KeyboardInterrupt):
+            sf.fit(*grades(2_000), effort=0.2, checkpoint_every=0, **options)
+    assert sf.fit(*grades(2_000), effort=0.2, **options).record == model.record
+
+
 @pytest.mark.parametrize("rows", [1_400, 2_000])
 def test_a_fit_resumes_from_any_phase(rows, signal_at, tmp_path):
     table, steps = replicates(rows), []

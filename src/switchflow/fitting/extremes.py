@@ -13,6 +13,7 @@ from switchflow.arrays import Floats, Integers
 from switchflow.flow import blocks
 from switchflow.flow.conditional import ConditionalControl
 from switchflow.flow.control import Control, concatenate
+from switchflow.sampler.encodings.bijections import Reach
 from switchflow.sampler.encodings.columns import Target
 from switchflow.sampler.encodings.folds import Wrap
 from switchflow.train.dataset import Dataset
@@ -109,8 +110,10 @@ def _long_tails(column: Target, u: Floats, weights: Floats) -> Iterator[_Tail]:
         return
     offsets = offsets[kept] / abs(offsets[kept]).max()
     spread = np.sqrt(np.average(offsets**2, weights=weights[kept]))
+    # Under a logarithm the draws can have a long tail that the rows lack.
+    is_log_like = any(isinstance(bijection, Reach) for bijection in column.bijections)
     for side in (-1, 1):
-        if (side * offsets).max() > _LONG * spread or (side * offsets).min() == 0:
+        if is_log_like or (side * offsets).max() > _LONG * spread or (side * offsets).min() == 0:
             yield _Tail(column, side, u, weights, kept)
 
 
@@ -122,7 +125,7 @@ def _matches(made: _Tail, seen: _Tail) -> Iterator[tuple[Floats, Floats]]:
     centre, rows = seen.decode(seen.point(np.array([0.5]))), seen.decode(seen.values)
     # Rows on the least value, such as the zeros of an amount, are no part of any tail.
     tail, last = min(_TAIL_SHARE, float(seen.shares @ (rows > rows[-1]))), _OUTERMOST * seen.row
-    if tail < _GROWTH * last:
+    if tail < _GROWTH * last or rows.max() <= centre:
         return
 
     def moments(values: Floats, parts: Floats) -> Floats:

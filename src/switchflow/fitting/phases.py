@@ -112,8 +112,9 @@ def _next_phase(trainer: Trainer, can_augment: bool) -> Phase | None:
 def _hurdle(phase: Phase, trainer: Trainer) -> float:
     """Validation rows are few, so they overrule what is usually true only by a margin."""
     if phase in _AUGMENTING:
-        # New rows seldom do harm, and the score to beat is the luckiest of many.
-        return -trainer.luck / 2 if trainer.stopping.trained else 0.0
+        # A fit that overfits wants new rows, and its best score is the luckiest of many.
+        has_overfitted = trainer.stopping.trained and trainer.stopping.relapse > trainer.luck
+        return -trainer.luck / 2 if has_overfitted else 0.0
     # More passes over the rows overfit more, yet often win narrowly by luck.
     return 0.0 if trainer.phase == Phase.FIRST or phase == Phase.EXTRA else trainer.luck
 

@@ -7,7 +7,6 @@ keeps the gradient's mean, and takes its variance to zero as q reaches p.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -41,7 +40,6 @@ _NECK_SLACK = 0.2
 _INITIALISING_POINTS = 6_000
 _GAUSSIAN_STEPS, _GAUSSIAN_RATE = 12, 0.7
 _LEAST_SPREAD = 1e-13
-_ROUND_TRIPS, _MOST_ROUNDING = 200, 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,13 +98,8 @@ class Matcher:
         scaling = _standardised(points, Control.identity(dim := points.u.shape[1]))
         # Flatter weights show the splines more of a curved ridge.
         u, weights = self._thinned(points, points.log_weights / 2)
-        fit = partial(Initialisation.fit, scaling(u), u[:, :0], weights)
-        start = fit(drift=np.empty((0, dim))).control.at(np.empty(0))
-        # Merging many thin clusters can squeeze so hard that rounding gives draws a wrong density.
-        z = np.random.default_rng(0).standard_normal((_ROUND_TRIPS, dim))
-        if not abs(start(start.inverse(z)) - z).max() < _MOST_ROUNDING:
-            start = fit().control.at(np.empty(0))
-        yield _standardised(points, scaling.then(start))
+        start = Initialisation.fit(scaling(u), u[:, :0], weights, drift=np.empty((0, dim)))
+        yield _standardised(points, scaling.then(start.control.at(np.empty(0))))
         # Heavier tails would favour a funnel's mouth, where every coordinate is large.
         plain = points.untilted().truncated()
         if funnel := Funnel.fit(*self._thinned(plain, plain.log_weights)):

@@ -21,6 +21,7 @@ from switchflow.train.regression import regress, ridge
 _LEAST_SPREAD = 1e-10
 # Nats per row that a spline must gain beyond the price of its coefficients.
 _SPLINE_PRICE = 0.02
+_ROUND_TRIPS, _MOST_ROUNDING = 200, 1e-4
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,10 @@ class Initialisation:
         """
         if drift is not None and (tree := find_clusters(still := u - contexts @ drift)):
             merge, within = merging(tree, still, weights)
-            rest = cls.fit(merge(still), contexts, weights, price=price)
-            merged = ConditionalControl.shift(-drift, np.zeros(u.shape[1])).then(merge)
-            return cls(merged.then(rest.control), within * rest.spread)
+            if _is_invertible(merge):
+                rest = cls.fit(merge(still), contexts, weights, price=price)
+                merged = ConditionalControl.shift(-drift, np.zeros(u.shape[1])).then(merge)
+                return cls(merged.then(rest.control), within * rest.spread)
         shares = weights / weights.sum()
         rows, roots = 1 / (shares @ shares), np.sqrt(shares)[:, None]
         design = (contexts - shares @ contexts) * roots
@@ -67,6 +69,12 @@ class Initialisation:
         edges = np.arange(len(u) + 1) * (len(points) // max(len(u), 1))
         moved, log_det = self.control.move(points, contexts, edges, with_log_det=True)
         return moved.reshape(u.shape), log_det.reshape(u.shape[:-1])
+
+
+def _is_invertible(merge: Control) -> bool:
+    """Merging many thin clusters can squeeze so hard that rounding gives draws a wrong density."""
+    z = np.random.default_rng(0).standard_normal((_ROUND_TRIPS, merge.dim))
+    return bool(abs(merge(merge.inverse(z)) - z).max() < _MOST_ROUNDING)
 
 
 def _untangle(u: Floats, design: Floats, roots: Floats, rows: float, price: float) -> Control:
