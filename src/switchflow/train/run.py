@@ -125,9 +125,10 @@ class Run:
 
     def _trained(self) -> ConditionalControl:
         """The network's control, held to what it does on the rows, with cells hidden or not."""
-        rows = self.training
-        views = [rows, rows.partly_hidden(np.random.default_rng(self.seed))]
-        views = views[: 1 + bool(rows.givens.hidden)]
+        rows, rng = self.training, np.random.default_rng(self.seed)
+        # An embedding network makes its own context, and the rows have none.
+        views = [rows] if rows.givens.width else []
+        views += [rows.partly_hidden(rng)] if rows.givens.hidden else []
         return self.network.control(view[part].contexts for view in views for part in rows.parts())
 
     def batches(self, lots: Lots, size: int, first: int, group: ProcessGroup) -> Iterator[Batch]:
