@@ -69,10 +69,14 @@ def converted_grid(values: Floats, counts: Integers) -> ValueGrid | None:
     common = values[counts > 2]
     if len(common) < _LEAST_CONVERTED or counts[counts > 2].sum() < 0.8 * counts.sum():
         return None
+    # A code at an end of an exact grid, as 500,001 is for "above 500,000", is no second rounding.
+    if find_grid(common[1:-1]):
+        return None
     gaps = np.diff(common)
     usual = gaps[gaps < 1.6 * np.median(gaps)].mean()
     step, first = np.polyfit(np.r_[0, np.cumsum(np.round(gaps / usual))], common, 1)
-    grid = ValueGrid(float(first), float(step))
+    # Zero is the same in both units, and draws must hit it exactly.
+    grid = ValueGrid(0.0 if 0 in common else float(first), float(step))
     off = abs(grid.snap(np, values) - values) > _CONVERTED_SLACK * step
     return None if off[counts > 2].any() or counts[off].sum() > 0.005 * counts.sum() else grid
 
