@@ -26,6 +26,16 @@ def test_useless_context_columns_are_screened_out():
     assert_array_equal(model.log_prob(x[:5], other), model.log_prob(x[:5], y[:5]))
 
 
+@pytest.mark.parametrize("is_label", [False, True])
+def test_screening_keeps_a_weak_interaction_on_a_noisy_table(is_label):
+    rng = np.random.default_rng(0)
+    y = rng.uniform(-1.7, 1.7, (3_000, 30))
+    x = rng.normal(y[:, 0] + 0.3 * y[:, 1] * y[:, 2])
+    model = sf.fit({"x": np.where(x > 0, "up", "down") if is_label else x}, y, effort=0.3)
+    assert len(out := model.record["screened_out"]) > 20
+    assert not {"y0", "y1", "y2"} & set(out)
+
+
 def test_screening_keeps_columns_that_matter_only_beside_others():
     rng = np.random.default_rng(1)
     y = rng.uniform(-1, 1, (3_000, 20))

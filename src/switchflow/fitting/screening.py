@@ -1,8 +1,8 @@
 """Screening: a fit leaves out the context columns that say nothing of its targets.
 
-A column is a suspect if no target depends on it alone. It may still matter beside others, so a
-pilot fit sees them all. A suspect is left out if it explains nothing of what the other columns
-leave, and the pilot scores no worse when it is shuffled.
+A column is a suspect if no target depends on it, alone or times another. It may still matter beside
+others, so a pilot fit sees them all. A suspect is left out if it explains nothing of what the other
+columns leave, and the pilot scores no worse when it is shuffled.
 """
 
 from dataclasses import replace
@@ -22,6 +22,8 @@ from switchflow.train.validation import Noise
 _LEAST_SUSPECTS, _LEAST_SHARE, _MOST_ROWS = 8, 0.25, 100_000
 _PILOT_SHARE = 0.4
 _DEGREE, _MOST_LABELS = 3, 32
+# The multiplications that the test of products may take, and the fewest rows that it is worth.
+_MOST_PRODUCTS, _LEAST_PRODUCT_ROWS = 10**10, 200
 # Keeping a few useless columns costs little, but a false alarm from shuffling may keep them all.
 _FALSE_DISCOVERIES, _STANDARD_ERRORS = 0.1, 3.0
 
@@ -114,9 +116,34 @@ def _independent(
         degrees = (own.shape[1] * sizes).clip(1)
         return chdtrc(degrees, np.bincount(owners, squares, len(each))).min() * len(each)
 
-    ordered = np.sort(p := np.array([p_value(j) for j in columns]))
+    p = np.minimum([p_value(j) for j in columns], _p_of_products(rows, contrasts)[columns])
+    ordered = np.sort(p)
     discoveries = ordered[ordered <= _FALSE_DISCOVERIES * np.arange(1, len(p) + 1) / len(p)]
     return columns[p > discoveries.max(initial=0.0)]
+
+
+def _p_of_products(rows: Dataset, outcomes: Floats) -> Floats:
+    """For each column, the p-value of its best product with any other in the (n, k) `outcomes`.
+
+    A noisy table's pilot finds such a product too faintly for a few validation rows to show it.
+    """
+    from scipy.special import chdtrc
+
+    widths = [column.width for column in rows.givens.columns]
+    tests, strongest = sum(widths) * outcomes.shape[1], np.zeros(len(widths))
+    if (
+        count := min(_MOST_PRODUCTS // max(tests * sum(widths), 1), len(rows))
+    ) < _LEAST_PRODUCT_ROWS:
+        return np.ones(len(widths))
+    some = np.linspace(0, len(rows) - 1, count).astype(np.int64)
+    inputs, roots = rows[some].contexts, np.sqrt(rows.weights[some])
+    inputs = (inputs - np.average(inputs, 0, roots**2)).astype(np.float32)
+    squares, owners = inputs**2, np.arange(len(widths)).repeat(widths)
+    for outcome in (outcomes[some].T * roots).astype(np.float32):
+        # Each sum is scaled by its own terms' squares, so that no single row can make it large.
+        sums, variances = (inputs.T * outcome) @ inputs, (squares.T * outcome**2) @ squares
+        np.maximum.at(strongest, owners, (sums**2 / (variances + 1e-30)).max(axis=0))
+    return chdtrc(1, strongest) * tests * np.maximum(widths, 1)
 
 
 def _contrasts(values: Floats, are_labels: bool, shares: Floats) -> Floats:
