@@ -116,7 +116,7 @@ def test_the_tail_is_not_mended_at_the_cost_of_a_sharp_context(rng):
     y = rng.normal(size=ROWS)
     x = y + 0.05 * rng.normal(size=ROWS) + (np.arange(ROWS) < 6) * rng.uniform(15, 30, ROWS)
     edge = np.sort(y)[-3:, None]
-    bands = sf.fit(x, y, effort=0.3).quantile([0.1, 0.9], edge)[..., 0]
+    bands = sf.fit(x, y).quantile([0.1, 0.9], edge)[..., 0]
     assert_allclose(bands, edge + np.array([-0.064, 0.064]), atol=0.15)
 
 
@@ -127,3 +127,26 @@ def test_values_rounded_again_in_other_units_lie_on_a_grid():
     assert model.targets.columns[0].bins.grid.spacing == pytest.approx(0.02586, rel=1e-3)
     levels = [0.005, 0.05, 0.5, 0.95]
     assert_allclose(model.quantile(levels).ravel(), np.quantile(x, levels), atol=0.06)
+
+
+def test_dry_days_in_converted_units_are_exactly_zero(rng):
+    inches = rng.exponential(0.12, 4 * ROWS).round(2) * (rng.random(4 * ROWS) < 0.5)
+    rain = (25.4 * inches).round(1)
+    model = sf.fit(rain, effort=0.1)
+    assert model.targets.columns[0].bins.grid.spacing == pytest.approx(0.254, rel=1e-3)
+    assert (draws_of(model) == 0).mean() == pytest.approx((rain == 0).mean(), abs=0.03)
+
+
+def test_a_top_code_just_off_a_grid_is_drawn_exactly(rng):
+    x = np.minimum(100 * rng.lognormal(5, 0.5, 4 * ROWS).round(), 30_001)
+    draws = draws_of(sf.fit(x, effort=0.1))
+    assert draws.max() == 30_001
+    assert (draws == 30_001).mean() == pytest.approx((x == 30_001).mean(), abs=0.015)
+
+
+def test_matching_a_count_s_long_tail_leaves_its_common_values_their_shares(rng):
+    rare = np.ceil(1 + rng.pareto(1.6, 2 * ROWS) * 1.5).clip(max=80)
+    x = np.where(rng.random(2 * ROWS) < 0.85, rng.random(2 * ROWS) < 0.8, rare)
+    draws = np.concatenate([draws_of(sf.fit(x, seed=seed)) for seed in range(3)])
+    assert (draws == 1).mean() == pytest.approx((x == 1).mean(), abs=0.02)
+    assert draws.mean() == pytest.approx(x.mean(), rel=0.05)

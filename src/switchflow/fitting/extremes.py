@@ -27,6 +27,7 @@ _TOLERANCES = np.array([0.05, 0.1])
 # The outermost rows, whose mean square the draws get. From there to this share of the rows, each
 # knot has about so many times the rows of the last beyond it.
 _OUTERMOST, _TAIL_SHARE, _GROWTH = 3, 0.3, 2.5
+_APART = 1.2
 # The most that a profile stretches or shrinks: between knots, and beyond the last.
 _STEEP, _STEEPEST = 4, 30
 # A row this many times further from the median than the fourth furthest is a stray cell,
@@ -135,7 +136,11 @@ def _matches(made: _Tail, seen: _Tail) -> Iterator[tuple[Floats, Floats]]:
     errors = moments(*made.top(0.5)) - moments(*seen.top(0.5))
     if (abs(errors) < _TOLERANCES * moments(seen.values, seen.shares)).all():
         return
-    levels = np.r_[0.5, np.geomspace(tail, last, 1 + round(np.log(tail / last) / np.log(_GROWTH)))]
+    levels = np.geomspace(tail, last, 1 + round(np.log(tail / last) / np.log(_GROWTH)))
+    # Within a bin the draws may lie anyhow, so knots go where one of the rows' values ends.
+    ends = np.cumsum(seen.shares)[:-1][np.diff(rows) < 0]
+    levels = np.unique(ends[abs(np.log(ends / levels[:-1, None])).argmin(axis=1)])[::-1]
+    levels = np.r_[0.5, levels[(levels > _APART * last) & (levels < 0.5 / _APART)], last]
     knots, wanted = made.point(levels), seen.point(levels)
     (values, parts), square = made.top(last), moments(*seen.top(last))[1]
     slopes = np.geomspace(1 / _STEEPEST, _STEEPEST, 60)
