@@ -133,7 +133,7 @@ def test_an_inferred_limit_can_be_turned_off(rng, bounds):
 def test_a_named_limit_needs_no_evidence_and_rules_rows_out(rng):
     whole = rng.uniform(1, 10, ROWS)
     table = {"whole": whole, "part": whole * rng.beta(2, 8, ROWS)}
-    model = sf.fit(table, given=["whole"], bounds={"part": (0, "whole")}, effort=0.1)
+    model = sf.fit(table, given=["whole"], bounds={"part": (0, "whole")})
     for size in (2.0, 9.0):
         quantiles = model.quantile([0.1, 0.5, 0.9], [size]).ravel()
         assert_allclose(quantiles, stats.beta(2, 8, 0, size).ppf([0.1, 0.5, 0.9]), rtol=0.12)

@@ -25,7 +25,9 @@ def perturbed(context_dim, samples, rows=150, kind=Network, curved=False):
     # Few levels, many levels, and values that never repeat. The batch also goes beyond them.
     table = np.column_stack([np.arange(99) % 4, np.arange(99) % 30 / 10, rng.normal(size=99)]) - 1
     network = kind(3, context_dim, SIZES, rng, curves=Curves.of(table) if curved else None)
-    network.parameters.values += 0.05 * rng.normal(size=network.parameters.values.shape)
+    # Group by group, since the padding between them differs from one processor to another.
+    for values in network.parameters.views(network.parameters.values).values():
+        values += 0.05 * rng.normal(size=values.shape)
     shapes = (rows, samples, 3), (rows, context_dim), (rows,), (rows, samples)
     arrays = (1.5 * rng.normal(size=shape).astype(np.float32) for shape in shapes)
     return network, Batch(*arrays, np.arange(rows))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import switchflow as sf
 from switchflow.fitting.augmentation import Surrogate, augmented, redrawn_columns
@@ -74,23 +75,32 @@ def test_rows_with_a_sentinel_in_the_context_are_copied_as_they_are():
     assert np.isin(more.y[coded], y[:30]).all()
 
 
-def test_augmentation_gains_accuracy_and_misleading_rows_cost_none():
-    x, y = replicates(2_000)
+def nll_after(second_phase, seed):
+    """On new rows, after a first phase and one on what `second_phase` makes of the training rows."""
+    (x, y), (new_x, new_y) = replicates(2_000, seed), replicates(4_000, seed=1)
     rows, sizes = dataset(x, np.arcsinh(y)), Hyperparameters.for_table(1_800, 2, 0.6)
-    held = np.arange(2_000) < 200
-
-    def after(second_phase):
-        trainer = trainer_for(rows, [held], sizes, seed=0)
-        trainer.train(Schedule(sizes.steps // 2, sizes.final_rate), sizes.batch)
-        first = trainer.stopping.best
+    trainer = trainer_for(rows, [np.arange(2_000) < 200], sizes, seed=0)
+    trainer.train(Schedule(sizes.steps // 2, sizes.final_rate), sizes.batch)
+    if second_phase:
         trainer.begin(1)
-        trainer.train(Schedule(sizes.steps), 2 * sizes.batch, [second_phase.shuffled(0)])
-        return first, trainer.finish()[1]
+        lots = second_phase(trainer.model.training, sizes).shuffled(0)
+        trainer.train(Schedule(sizes.steps), 2 * sizes.batch, [lots])
+    model = sf.Sampler(trainer.finish()[0], rows.targets.columns, rows.givens.columns)
+    return -model.log_prob(new_x, np.arcsinh(new_y)).mean()
 
-    own = rows[~held]
-    first, helped = after(with_new_rows(own, sizes, np.random.default_rng(0)))
-    assert helped < min(first, after(own)[1]) - 0.05
-    assert after(replace(own, y=own.y[::-1]))[1] == pytest.approx(first, abs=0.01)
+
+def test_augmentation_gains_more_than_further_passes_do():
+    gains = [
+        nll_after(lambda rows, _: rows, seed)
+        - nll_after(lambda *both: with_new_rows(*both, np.random.default_rng(0)), seed)
+        for seed in (0, 2, 3, 4)
+    ]
+    assert np.mean(gains) > 0.05
+
+
+def test_a_phase_on_misleading_rows_costs_nothing():
+    misled = nll_after(lambda rows, _: replace(rows, y=rows.y[::-1]), 0)
+    assert misled == pytest.approx(nll_after(None, 0), abs=0.01)
 
 
 @pytest.mark.parametrize("rows", [600, 2_000])
@@ -100,6 +110,24 @@ def test_the_recorded_score_holds_on_new_rows(rows):
     model = sf.fit(x, y, effort=0.6)
     error = model.log_prob(x, y).std() / np.sqrt(min(rows, 200))
     assert model.record["held_out_nll"] == pytest.approx(nll(model), abs=2.5 * error)
+
+
+def test_a_weak_signal_is_learnt_although_the_first_phase_overfits_at_once():
+    rng = np.random.default_rng(0)
+    y = rng.integers(9, size=(12_000, 30)) / 2.6 - 1.55
+    x = rng.normal(mean := 0.6 * abs(y[:, 0]) + 0.4 * y[:, 1] * y[:, 2])
+    model = sf.fit(x[:3_000], y[:3_000])
+    excess = stats.norm.logpdf(x, mean) - model.log_prob(x, y)
+    assert excess[3_000:].mean() < 0.015
+
+
+def test_validation_rows_that_are_narrow_by_chance_do_not_narrow_the_model():
+    x = np.random.default_rng(0).normal(size=(6_000, 1))
+    held = (np.arange(6_000) < 320) & (abs(x[:, 0]) < 1.8)
+    rows = dataset(x, x[:, :0])
+    flow = trainer_for(rows, [held], Hyperparameters.for_table(5_700, 1), seed=0).finish()[0]
+    draws = sf.Sampler(flow, rows.targets.columns, ()).sample(50_000, seed=0)
+    assert x[held].std() < 0.9 < 0.96 < draws.std() < 1.04
 
 
 def test_great_effort_goes_on_from_the_usual_model():

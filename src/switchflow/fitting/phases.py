@@ -10,6 +10,7 @@ import numpy as np
 from switchflow.arrays import Mask
 from switchflow.fitting.augmentation import Surrogate, augmented, redrawn_columns
 from switchflow.kernels.threads import in_threads
+from switchflow.train.classifier import LabelRun
 from switchflow.train.dataset import Lots
 from switchflow.train.hyperparameters import Hyperparameters
 from switchflow.train.loop import Schedule
@@ -24,6 +25,8 @@ _USUAL_EFFORT = 2
 # Nats per row by which a phase shows that its kind of training pays.
 _CLEAR_GAIN = 0.04
 _EXTRA_SHARE, _EXTRA_FINAL_RATE = 1.5, 0.1
+# The soft threshold on rows that are mostly noise. That which follows the overfit comes too late.
+_NOISY_SHRINK = 0.25
 # From this many rows on, an initialisation that the first phase cannot beat is the answer.
 _CONVINCING_ROWS = 5_000
 # New contexts are drawn again after training on this many rows, and as many passes over the table.
@@ -70,7 +73,7 @@ def train_in_phases(
             lots, batch = _augmented(trainer, redrawn, stop), 2 * batch
         # The first phase is too short to give up on.
         patience = np.inf if phase == Phase.FIRST else 0.5
-        return trainer.train(_schedule(phase, sizes), batch, lots, patience, stop, after_steps)
+        return trainer.train(_schedule(trainer), batch, lots, patience, stop, after_steps)
 
     for trainer in rivals:
         if not train(trainer):
@@ -78,6 +81,9 @@ def train_in_phases(
         if trainer.phase > Phase.FIRST or _is_exhausted(trainer):
             break
     trainer = leader(rivals)
+    # A label's network is restrained from the start.
+    if trainer.phase == Phase.FIRST and not isinstance(trainer.model, LabelRun):
+        trainer.stopping.is_noisy = _has_overfitted_early(trainer)
     while phase := _next_phase(trainer, bool(redrawn.any())):
         trainer.begin(phase, _hurdle(phase, trainer))
         if not train(trainer):
@@ -85,12 +91,16 @@ def train_in_phases(
     return True
 
 
-def _is_exhausted(trainer: Trainer) -> bool:
-    """Whether the first phase learnt nothing or soon overfitted, as a longer one would."""
+def _has_overfitted_early(trainer: Trainer) -> bool:
     sizes, stopping = trainer.sizes, trainer.stopping
     is_early = stopping.last_gain < _EARLY_SHARE * sizes.steps / max(sizes.effort, 1)
-    has_overfitted = is_early and stopping.relapse > trainer.luck
-    return (has_overfitted or not stopping.trained) and sizes.effort <= _USUAL_EFFORT
+    return is_early and stopping.relapse > trainer.luck
+
+
+def _is_exhausted(trainer: Trainer) -> bool:
+    """Whether the first phase learnt nothing or soon overfitted, as a larger network would."""
+    is_spent = _has_overfitted_early(trainer) or not trainer.stopping.trained
+    return is_spent and trainer.sizes.effort <= _USUAL_EFFORT
 
 
 def _next_phase(trainer: Trainer, can_augment: bool) -> Phase | None:
@@ -99,13 +109,13 @@ def _next_phase(trainer: Trainer, can_augment: bool) -> Phase | None:
     if phase == Phase.FIRST:
         if can_augment and (stopping.trained or is_long or sizes.rows < _CONVINCING_ROWS):
             return Phase.AUGMENTED
-        return None if _is_exhausted(trainer) else Phase.REPEAT
+        return Phase.REPEAT if stopping.is_noisy or not _is_exhausted(trainer) else None
     if phase in _AUGMENTING and stopping.trained and stopping.gain < trainer.luck:
         return Phase(phase + 1)
     if is_long and phase < Phase.LONG_AUGMENTED:
         return Phase.LONG_AUGMENTED if can_augment else Phase.LONG_REPEAT
     # A table that is too large for folds, and still repays training, has more detail to give.
-    has_more = stopping.gain > _CLEAR_GAIN and len(trainer.runs) == 1
+    has_more = stopping.gain > _CLEAR_GAIN and len(trainer.runs) == 1 and not stopping.is_noisy
     return Phase.EXTRA if phase == Phase.REPEAT and has_more else None
 
 
@@ -116,7 +126,8 @@ def _hurdle(phase: Phase, trainer: Trainer) -> float:
         has_overfitted = trainer.stopping.trained and trainer.stopping.relapse > trainer.luck
         return -trainer.luck / 2 if has_overfitted else 0.0
     # More passes over the rows overfit more, yet often win narrowly by luck.
-    return 0.0 if trainer.phase == Phase.FIRST or phase == Phase.EXTRA else trainer.luck
+    is_favoured = trainer.phase == Phase.FIRST or phase == Phase.EXTRA or trainer.stopping.is_noisy
+    return 0.0 if is_favoured else trainer.luck
 
 
 def _usual(sizes: Hyperparameters) -> Hyperparameters:
@@ -124,7 +135,8 @@ def _usual(sizes: Hyperparameters) -> Hyperparameters:
     return replace(sizes, steps=round(sizes.steps / sizes.effort)) if is_long else sizes
 
 
-def _schedule(phase: Phase, sizes: Hyperparameters) -> Schedule:
+def _schedule(trainer: Trainer) -> Schedule:
+    phase, sizes = trainer.phase, trainer.sizes
     steps = sizes.steps if phase >= Phase.LONG_AUGMENTED else _usual(sizes).steps
     share, final_rate = _FIRST_SHARE if phase == Phase.FIRST else _LATER_SHARE, sizes.final_rate
     if phase in _AUGMENTING:
@@ -132,7 +144,8 @@ def _schedule(phase: Phase, sizes: Hyperparameters) -> Schedule:
         share, final_rate = _AUGMENTED_SHARE * max(10_000 / sizes.rows, 1) ** 0.15, 0.0
     elif phase == Phase.EXTRA:
         share, final_rate = _EXTRA_SHARE, max(final_rate, _EXTRA_FINAL_RATE)
-    return Schedule(max(round(share * steps), 1), final_rate)
+    is_shrunk = trainer.stopping.is_noisy and phase not in (Phase.FIRST, *_AUGMENTING)
+    return Schedule(max(round(share * steps), 1), final_rate, _NOISY_SHRINK * is_shrunk)
 
 
 def _augmented(trainer: Trainer, redrawn: Mask, stop: Callable[[], bool]) -> list[Lots]:

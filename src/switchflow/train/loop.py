@@ -27,10 +27,14 @@ _AVERAGING = 0.1
 
 @dataclass(frozen=True)
 class Schedule:
-    """A linear warm-up, then a linear decay to the share `final_rate` of the step size."""
+    """A linear warm-up, then a linear decay to the share `final_rate` of the step size.
+
+    The soft threshold stays at `least_shrink` or above.
+    """
 
     steps: int
     final_rate: float = 0.0
+    least_shrink: float = 0.0
 
     def rate(self, step: int) -> float:
         """The share of the step size at that step, counted from 0."""
@@ -51,6 +55,7 @@ def optimise(
     `objective` adds a batch's gradient to the parameters'. Both it and the optimiser's step are
     kernels that release the GIL, so several loops can share the cores.
     """
+    shrink = max(shrink, schedule.least_shrink)
     for step in range(schedule.steps) if steps is None else steps:
         objective(next(batches))
         optimizer.step(schedule.rate(step), shrink, 1 / (1 + _AVERAGING * (step + 1)))

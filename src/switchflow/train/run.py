@@ -28,6 +28,7 @@ _SHRINK_PER_NAT = 0.1
 _FEW_TARGETS = 5
 # Nats per row that setting the smallest weights to zero may cost. Zeros cost no time to evaluate.
 _PRUNING_PRICE = 0.002
+_OVERFIT_ERRORS = 1.5
 
 
 class Run:
@@ -110,15 +111,22 @@ class Run:
     ) -> tuple[ConditionalControl, Floats]:
         """The map from noise to the encoded targets, and the NLL of each of the folds' rows.
 
-        Its spread and tails are set by their pooled `noise`.
+        Its spread and tails are set by their pooled `noise`. Every run holds its final weights.
         """
-        start, trained = self.start.control, self._trained()
+        start, trained, plain = self.start.control, self._trained(), noise
         if self.rare_labels.indicators.size:
             noise, log_c = widened(noise, np.vstack([fold.rare_classes() for fold in folds]))
             trained = trained.then(self.rare_labels.control(log_c, len(noise.z)))
         tails, nll = noise.calibrated(rows)
+        seen = Noise.pooled([fold.network.noise(fold.subsample) for fold in folds])
         if self not in folds:
-            tails = tails.for_more_rows(len(self.training) / len(folds[0].training))
+            ratio = len(self.training) / len(folds[0].training)
+            tails = tails.for_more_rows(ratio, plain.spread / seen.spread)
+        elif tails.spread != 1 and len(folds) == 1 and not self.training.givens.hidden:
+            # A few rows ask for another spread by chance. With no overfit, the others may vote too.
+            gap, error = self._overfit(plain, seen)
+            if gap < _OVERFIT_ERRORS * error:
+                tails = Noise.pooled([noise, seen]).calibrated(rows)[0]
         if not start.context_dim:
             start = ConditionalControl.ignoring_context(start.pieces, trained.context_dim)
         return start.then(trained).then(tails.control(len(noise.z))).pruned().reversed, nll
@@ -155,25 +163,30 @@ class Run:
 
     def evaluate(self) -> Noise:
         """Validate the averaged weights, and shrink harder the more they overfit beyond chance."""
-        noise, seen = self.validate(self.optimizer.average), self._loss(self.optimizer.average)
-        new, error = noise.loss()
-        if np.isfinite(gap := new + self._log_det - seen[0] - np.hypot(error, seen[1])):
+        noise = self.validate(average := self.optimizer.average)
+        gap, error = self._overfit(noise, self._noise(average, self.subsample))
+        if np.isfinite(gap - error):
             per_nat = _SHRINK_PER_NAT * np.clip(len(noise.z) / _FEW_TARGETS, 1, 2)
-            self.shrink = float(per_nat * np.clip(gap, 0, 3))
+            self.shrink = float(per_nat * np.clip(gap - error, 0, 3))
         return noise
+
+    def _overfit(self, validated: Noise, seen: Noise) -> tuple[float, float]:
+        """How much worse validation rows score than training rows, and its standard error."""
+        (new, new_error), (old, old_error) = validated.loss(), seen.loss()
+        return new + self._log_det - old, float(np.hypot(new_error, old_error))
 
     def sparsest(self) -> np.ndarray:
         """The best weights with the smallest set to zero; the initial ones if those overflow."""
-        if not np.isfinite(allowed := self._loss(self.best)[0] + _PRUNING_PRICE):
+        if not np.isfinite(allowed := self._loss(self.best) + _PRUNING_PRICE):
             return self.initial
         for steps in (2.0, 1.0, 0.5, 0.25, 0.12, 0.06, 0.03):
             pruned = self.best * (abs(self.best) >= steps * self.optimizer.thresholded_rates)
-            if self._loss(pruned)[0] <= allowed:
+            if self._loss(pruned) <= allowed:
                 return pruned
         return self.best
 
-    def _loss(self, weights: np.ndarray) -> tuple[float, float]:
-        return self._noise(weights, self.subsample).loss()
+    def _loss(self, weights: np.ndarray) -> float:
+        return self._noise(weights, self.subsample).loss()[0]
 
     def _noise(self, weights: np.ndarray, rows: Batch) -> Noise:
         with self.parameters.replaced_by(weights):

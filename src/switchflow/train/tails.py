@@ -23,6 +23,8 @@ _ONSETS = 2.7, 2.0, 1.6, 1.25, 0.9
 _SPREAD_STEP, _MOST_STEPS = 1.025, 35
 # Nats, over all held-out rows, that another spread or earlier tails must gain to be believed.
 _EVIDENCE = 2.5
+# The held-out rows' part in a fall of optimism: a half in a regression, and all in interpolation.
+_HELD_OUT_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,14 @@ class Tails:
         onset, steps = min(tried, key=lambda pair: cost(*pair))
         return cls(onset, _SPREAD_STEP**steps)
 
-    def for_more_rows(self, ratio: float) -> "Tails":
-        """For a model with `ratio` times the rows. Its excess spread falls as their inverse."""
-        return Tails(self.onset, min(self.spread ** (1 / ratio), self.spread))
+    def for_more_rows(self, ratio: float, optimism: float) -> "Tails":
+        """For a model with `ratio` times the rows.
+
+        `optimism` is the spread of held-out rows' noise over that of the training rows'. Its
+        logarithm falls as the inverse of the rows.
+        """
+        fall = max(optimism, 1) ** (_HELD_OUT_SHARE * (1 - 1 / ratio))
+        return Tails(self.onset, self.spread / fall)
 
     def nll(self, z: Floats) -> Floats:
         """The negative log density of noise whose first axis is the coordinate."""

@@ -139,17 +139,14 @@ class Trainer:
 
     def finish(self) -> tuple[ConditionalControl, float]:
         """The model's map from noise to the encoded targets, and the validation NLL."""
-        model, trained = self.model, self.stopping.trained
-        model.parameters.values[:] = final = model.sparsest() if trained else model.initial
-        for fold in self.folds:
-            fold.unhide()
-        noise = Noise.pooled(
-            [
-                f.validate(final if f is model else f.best if trained else f.initial)
-                for f in self.folds
-            ]
-        )
-        flow, nll = model.finish(noise, self.folds, self.sizes.rows)
+        for run in self.runs:
+            run.unhide()
+            if self.stopping.trained:
+                run.parameters.values[:] = run.sparsest() if run is self.model else run.best
+            else:
+                run.parameters.values[:] = run.initial
+        noise = Noise.pooled([fold.validate(fold.parameters.values) for fold in self.folds])
+        flow, nll = self.model.finish(noise, self.folds, self.sizes.rows)
         return flow, noise.mean(nll)[0]
 
     def state(self) -> dict[str, np.ndarray]:

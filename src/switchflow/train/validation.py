@@ -27,6 +27,11 @@ class Noise(NamedTuple):
         """The rows of all the parts."""
         return cls(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
 
+    @property
+    def spread(self) -> float:
+        """The median size of the noise, which outliers do not move."""
+        return float(np.median(abs(self.z)))
+
     def mean(self, values: Floats) -> tuple[float, float]:
         """The weighted mean of a value for each row, and its standard error."""
         shares = self.weights / self.weights.sum()
@@ -68,6 +73,7 @@ class EarlyStopping:
         hurdle: The least that it must take off to count, until it has. It may be negative.
         last_gain: The step of this phase that has the phase's own best score.
         relapse: How much worse than that its latest score is.
+        is_noisy: Whether the first phase overfitted almost at once.
     """
 
     best: float
@@ -77,6 +83,7 @@ class EarlyStopping:
     last_gain: int = 0
     phase_best: float = np.inf
     relapse: float = 0.0
+    is_noisy: bool = False
 
     def begin_phase(self, hurdle: float = 0.0) -> None:
         """Count steps from zero again. A new phase is worse than the last before it is better."""
