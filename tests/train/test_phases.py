@@ -76,7 +76,7 @@ def test_rows_with_a_sentinel_in_the_context_are_copied_as_they_are():
 
 
 def nll_after(second_phase, seed):
-    """On new rows, after a first phase and one on what `second_phase` makes of the training rows."""
+    """On new rows, after a first phase and one on what `second_phase` makes of its rows."""
     (x, y), (new_x, new_y) = replicates(2_000, seed), replicates(4_000, seed=1)
     rows, sizes = dataset(x, np.arcsinh(y)), Hyperparameters.for_table(1_800, 2, 0.6)
     trainer = trainer_for(rows, [np.arange(2_000) < 200], sizes, seed=0)
