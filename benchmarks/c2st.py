@@ -16,14 +16,12 @@ def observation(data: Path, name: str, number: int) -> list[np.ndarray]:
     return [np.loadtxt(folder / file, delimiter=",", skiprows=1) for file in files]
 
 
-def accuracy(
-    reference: np.ndarray, draws: np.ndarray, folds: int = 5, forest: bool = False
-) -> float:
-    """How well a classifier tells the two samples apart, on so many of 5 folds; 0.5 is chance."""
+def accuracy(reference: np.ndarray, draws: np.ndarray, forest: bool = False) -> float:
+    """How well a classifier tells the two samples apart, over five folds; 0.5 is chance."""
     points = (np.vstack([reference, draws]) - reference.mean(0)) / reference.std(0, ddof=1)
     labels = np.repeat([0, 1], [len(reference), len(draws)])
     points, scores = points.astype(np.float32), []
-    for train, test in list(KFold(5, shuffle=True, random_state=1).split(points))[:folds]:
+    for train, test in KFold(5, shuffle=True, random_state=1).split(points):
         rows = points[train], labels[train]
         if forest:
             guesses = RandomForestClassifier(random_state=1).fit(*rows).predict(points[test])

@@ -27,7 +27,6 @@ TASKS = (
 )
 BUDGETS = 1_000, 10_000
 SNLE_ROUNDS = 5
-FOLDS = 1  # Of the classifier's five.
 DAYS = np.arange(1, 17)
 
 
@@ -60,10 +59,10 @@ def run(simulator: Callable, prior: Any, observed: np.ndarray, budget: int, seed
 def accuracy(observation: int, budget: int, task: str, data: Path) -> Figures:
     observed, reference = c2st.observation(data, task, observation)
     _, draws, seconds = run(*simulator_and_prior(task, data), observed, budget, observation)
-    figures = {"c2st": c2st.accuracy(reference, draws, FOLDS)}
+    figures = {"c2st": c2st.accuracy(reference, draws)}
     if task in ("slcp", "lotka_volterra"):
-        figures["forest"] = c2st.accuracy(reference, draws, FOLDS, forest=True)
-    return figures | {"folds": FOLDS, "seconds": seconds}
+        figures["forest"] = c2st.accuracy(reference, draws, forest=True)
+    return figures | {"seconds": seconds}
 
 
 def epidemic(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -142,7 +141,7 @@ def speed(budget: int, task: str, by: str, data: Path) -> Figures:
     observed, reference = c2st.observation(data, task, 1)
     problem = *simulator_and_prior(task, data), observed, budget
     draws, seconds = snle(*problem) if by == "sbi" else run(*problem, 1)[1:]
-    return {"seconds": seconds, "c2st": c2st.accuracy(reference, draws, FOLDS)}
+    return {"seconds": seconds, "c2st": c2st.accuracy(reference, draws)}
 
 
 SECTIONS = {
@@ -159,7 +158,7 @@ SECTIONS = {
 
 def accuracy_table(accuracy: pd.DataFrame) -> Rows:
     columns = {"Task": "{task}", "Simulations": "{budget:,}", "C2ST": "{c2st:.3f}"}
-    columns |= {"Random forest": "{forest:.3f}", "Observations": "{runs}", "Folds": "{folds:g}"}
+    columns |= {"Random forest": "{forest:.3f}", "Observations": "{runs}"}
     return cells(means(accuracy, "budget", "task"), columns | {"CPU s": "{seconds:.0f}"})
 
 
