@@ -26,6 +26,16 @@ def flow_with_tails(rng, dim):
     return ConditionalControl(pieces, coupling, (layer,))
 
 
+@pytest.mark.parametrize("outputs", [1, 4])
+@pytest.mark.parametrize("has_layers", [True, False])
+def test_features_with_slopes_are_the_features_times_them(outputs, has_layers):
+    rng = np.random.default_rng(0)
+    flow, contexts = flow_with_tails(rng, 2), rng.normal(size=(70, 2))
+    flow = flow if has_layers else ConditionalControl.ignoring_context(flow.pieces, 2)
+    slopes = rng.normal(size=(len(flow.coupling), outputs))
+    assert_allclose(flow.features(contexts, slopes), flow.features(contexts) @ slopes, atol=1e-13)
+
+
 @pytest.mark.parametrize("dim", [1, 2, 5])
 def test_a_point_moves_as_at_its_context_whatever_its_neighbours(dim):
     rng = np.random.default_rng(0)

@@ -159,12 +159,17 @@ class ConditionalControl:
         moving = Control(w, np.hstack([self.coupling.T, pieces.a]), pieces.b, pieces.duration)
         return concatenate([*stages, moving])
 
-    def features(self, contexts: Floats) -> Floats:
-        """The (m, features) values that the biases are affine in."""
+    def features(self, contexts: Floats, slopes: Floats | None = None) -> Floats:
+        """The (m, features) values that the biases are affine in, or those times `slopes`.
+
+        The product is taken a tile at a time, which spares holding every context's features.
+        """
         self._check(contexts)
-        units = compile_units(self.layers)
-        tiles = conditioned(units, _plain(contexts), np.arange(len(self.coupling)))
-        return tiles.swapaxes(1, 2).reshape(len(tiles) * WIDTH, len(self.coupling))[: len(contexts)]
+        layers, kept = self.layers, np.arange(len(self.coupling))
+        if slopes is not None:
+            layers, kept = (*layers, Layer.linear(slopes)), len(kept) + np.arange(slopes.shape[1])
+        tiles = conditioned(compile_units(layers), _plain(contexts), kept)
+        return tiles.swapaxes(1, 2).reshape(len(tiles) * WIDTH, len(kept))[: len(contexts)]
 
     def at(self, context: Floats) -> Control:
         """The control on the targets at one context."""

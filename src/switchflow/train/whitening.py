@@ -33,7 +33,7 @@ class WhiteningNetwork(Network):
     def residuals(self, noise: Floats, contexts: Floats) -> Floats:
         """The inverse of the network, for (m, k, d) noise at m contexts."""
         pieces, (slopes, intercepts) = self._pieces_and("shift", "scales", "shears")
-        terms = pieces.features(contexts) @ slopes + intercepts
+        terms = pieces.features(contexts, slopes) + intercepts
         shift, log_scales, shears = np.split(terms, [self.dim, 2 * self.dim], axis=1)
         edges = np.arange(len(contexts) + 1) * noise.shape[1]
         z = pieces.reversed.move(noise.reshape(-1, self.dim), contexts, edges)[0]
