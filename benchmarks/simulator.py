@@ -44,7 +44,9 @@ class Timed:
 
 @cache
 def _load_kernels() -> None:
-    sf.infer(lambda x, rng: rng.normal(x**2), [stats.norm()] * 2, np.ones(2), budget=150)
+    """Four narrow modes and many draws, since a Gaussian posterior leaves some kernels unused."""
+    prior, observed = [stats.norm()] * 2, np.ones(2)
+    sf.infer(lambda x, rng: rng.normal(x**2, 0.1), prior, observed, budget=500).sample(10_000)
 
 
 def run(simulator: Callable, prior: Any, observed: np.ndarray, budget: int, seed: int) -> tuple:
