@@ -69,9 +69,9 @@ def test_a_second_round_learns_what_the_first_could_not():
     first = npe.build_posterior().set_default_x(observed)
     theta = first.sample((600,), show_progress_bars=False)
     npe.append_simulations(*curved(theta), proposal=first)
-    estimator = npe.train(max_num_epochs=10, training_batch_size=50, num_atoms=5)
+    estimator = npe.train(max_num_epochs=40, training_batch_size=50, num_atoms=5)
     second = npe.build_posterior().set_default_x(observed)
-    assert second.log_prob(exact).mean() > first.log_prob(exact).mean() + 0.5
+    assert second.log_prob(exact).mean() > first.log_prob(exact).mean() + 1
     assert estimator.sample((5000,), observed).abs().max() <= 1
 
 
