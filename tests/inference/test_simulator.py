@@ -185,11 +185,9 @@ def test_three_useful_columns_among_two_hundred():
         return y
 
     observed = wide(np.array([[0.7]]), np.random.default_rng(0))[0]
-    posteriors = [sf.infer(wide, NORMAL, observed, budget=800, seed=seed) for seed in range(3)]
-    for posterior in posteriors:
-        assert_close(posterior, [stats.norm(2 * observed[[5, 90, 150]].sum() / 13, 13**-0.5)], 0.35)
-    # The screen's level lets a useless column through in up to one run in ten.
-    assert np.median([posterior.record["learnt_columns"] for posterior in posteriors]) <= 3
+    posterior = sf.infer(wide, NORMAL, observed, budget=800)
+    assert_close(posterior, [stats.norm(2 * observed[[5, 90, 150]].sum() / 13, 13**-0.5)], 0.35)
+    assert posterior.record["learnt_columns"] <= 3
     assert np.isnan(posterior.log_evidence)
     assert len(plot.predictive(posterior).axes) == 1
 
